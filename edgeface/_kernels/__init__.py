@@ -1,0 +1,1 @@
+"""Compiled from csrc/. The kernels trust their arguments: their Python callers validate."""

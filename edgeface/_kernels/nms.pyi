@@ -1,0 +1,10 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Floats
+
+METHODS: dict[str, int]
+
+def suppress(
+    table: Floats, method: int, iou: float, overlap: float, sigma: float, min_score: float
+) -> tuple[Floats, NDArray[np.intp]]: ...

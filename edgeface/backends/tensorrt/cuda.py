@@ -1,0 +1,97 @@
+"""pycuda on the primary context, and the CUDA graphs that pycuda lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from types import TracebackType
+from typing import Any
+
+from ...errors import BackendError, CudaError
+from .. import gpu
+
+PYCUDA_REMEDY = "PATH=/usr/local/cuda/bin:$PATH pip install pycuda  (it needs the CUDA toolkit and g++)"
+_CAPTURE_THREAD_LOCAL = 1  # other threads may go on using CUDA during a capture
+_starting = threading.Lock()
+
+
+def load_pycuda() -> Any:
+    try:
+        return import_module("pycuda.driver")
+    except ImportError as error:
+        raise BackendError(f"pycuda does not import ({error}). To mend it: {PYCUDA_REMEDY}") from error
+
+
+def primary_context() -> PrimaryContext:
+    with _starting:
+        return _retained(load_pycuda())
+
+
+@cache
+def _retained(driver: Any) -> PrimaryContext:
+    # Retained once and for good: pycuda compares contexts by wrapper, and its detach leaves the context pushed.
+    return PrimaryContext(driver)
+
+
+class PrimaryContext:
+    """`with` this, the context is current in the calling thread, and pycuda's errors become CudaError."""
+
+    def __init__(self, driver: Any) -> None:
+        self.driver = driver
+        self._process = os.getpid()
+        try:
+            driver.init()
+            self._context = driver.Device(0).retain_primary_context()
+        except driver.Error as error:
+            raise BackendError(f"CUDA does not start ({error}). To mend it: {gpu.driver_remedy()}") from error
+
+    def refuse_if_inherited(self) -> None:
+        if os.getpid() != self._process:
+            raise CudaError('CUDA does not survive fork; start workers with "spawn", and make a Detector in each')
+
+    def __enter__(self) -> None:
+        self.refuse_if_inherited()
+        try:
+            self._context.push()
+        except self.driver.Error as error:
+            raise fault(error) from error
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            self._context.pop()
+        except self.driver.Error as failure:
+            error = error or failure
+        if isinstance(error, self.driver.Error):
+            raise fault(error) from error
+
+
+def fault(cause: object) -> CudaError:
+    return CudaError(f"the GPU failed: {cause}. Most CUDA faults last until the process ends, so restart it")
+
+
+class Graph:
+    """The work that `enqueue` puts on a stream, recorded once and then launched with a single call."""
+
+    def __init__(self, stream_handle: int, enqueue: Callable[[], None]) -> None:
+        self._stream = ctypes.c_void_p(stream_handle)
+        self._executable, graph = ctypes.c_void_p(), ctypes.c_void_p()
+        gpu.call("cuStreamBeginCapture_v2", self._stream, _CAPTURE_THREAD_LOCAL)
+        try:
+            try:
+                enqueue()
+            finally:  # a stream that is left capturing refuses all later work
+                gpu.call("cuStreamEndCapture", self._stream, ctypes.byref(graph))
+            gpu.call("cuGraphInstantiateWithFlags", ctypes.byref(self._executable), graph, ctypes.c_ulonglong(0))
+        finally:
+            if graph:
+                gpu.call("cuGraphDestroy", graph)
+
+    def launch(self) -> None:
+        gpu.call("cuGraphLaunch", self._executable, self._stream)
+
+    def destroy(self) -> None:
+        gpu.call("cuGraphExecDestroy", self._executable)

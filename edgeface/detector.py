@@ -1,0 +1,147 @@
+"""The public entry point."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .backends.base import Backend, find_candidates
+from .backends.choice import open_backend
+from .cache import Cache
+from .detections import Detections, is_rgb
+from .errors import EdgefaceError, ImageError, require_fraction
+from .geometry import Placement
+from .images import Frame
+from .suppression import NMS
+
+if TYPE_CHECKING:
+    from .images import Image
+
+
+class Detector:
+    """Finds what its model was trained for. Safe to share between threads, which take turns.
+
+    Args:
+        model: A bundled name, or the path of a model file or an engine.
+        backend: "tensorrt", "cpu", or "auto" for the best that works.
+        precision: "fp32", "fp16", "int8", or "auto": FP16 on a GPU, the model's own choice on a CPU.
+        size: Long side of the network's input; the model's own (640 for "face") by default.
+        threshold: Lowest score to report; the model's own by default.
+        nms: "linear", "gaussian", "blend", "hard", or an `NMS` with its parameters.
+        threads: CPU threads for the network; up to four by default.
+        batch: Most frames that `detect_batch` gives a GPU at once; 1 by default.
+        frame_size: The camera's (width, height), for an engine of one fixed shape.
+        cache_dir: Where engines are kept; else $EDGEFACE_CACHE, else the user's cache folder.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "face",
+        backend: str = "auto",
+        precision: str = "auto",
+        size: int | None = None,
+        threshold: float | None = None,
+        nms: str | NMS = "linear",
+        threads: int | None = None,
+        *,
+        batch: int | None = None,
+        frame_size: tuple[int, int] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if threshold is not None:
+            require_fraction("threshold", threshold)
+        self.nms = nms if isinstance(nms, NMS) else NMS(nms)
+        self._backend = open_backend(model, backend, precision, size, batch, frame_size, threads, Cache(cache_dir))
+        self.spec = self._backend.spec
+        self.threshold = self.spec.threshold if threshold is None else float(threshold)
+        self._lock = threading.Lock()
+        # Also runs if the detector is dropped, and at exit, while CUDA is still up.
+        self._release = weakref.finalize(self, _release, self._backend, self._lock, os.getpid())
+
+    @property
+    def backend(self) -> str:
+        """ "tensorrt" or "cpu": the one in use."""
+        return self._backend.name
+
+    @property
+    def precision(self) -> str:
+        return self._backend.precision
+
+    @property
+    def size(self) -> int:
+        return self._backend.geometry.size
+
+    def detect(self, frame: Image, color: str = "bgr") -> Detections:
+        """Detect in an array, a picture file or encoded bytes. `color` is an array's channel order."""
+        checked = Frame(frame, is_rgb(color))
+        return self._run([checked], [self._backend.geometry.place(checked.height, checked.width)])[0]
+
+    def detect_batch(self, frames: Iterable[Image], color: str = "bgr") -> list[Detections]:
+        """What `detect` gives for each frame, in order. Neighbours of one shape share a GPU call."""
+        if isinstance(frames, str | bytes | os.PathLike) or (
+            isinstance(frames, np.ndarray) and _is_one_frame(frames.shape)
+        ):
+            raise ImageError("detect_batch takes a list of frames, but got one; use detect, or pass [frame]")
+        rgb, geometry = is_rgb(color), self._backend.geometry
+        results: list[Detections] = []
+        waiting: list[Frame] = []
+        placements: list[Placement] = []
+        for index, image in enumerate(frames):
+            try:
+                frame = Frame(image, rgb)
+            except ImageError as error:
+                raise ImageError(f"frame {index}: {error}") from error
+            placement = geometry.place(frame.height, frame.width)
+            if waiting and placement.padded != placements[0].padded:
+                results += self._run(waiting, placements)
+                waiting, placements = [], []
+            waiting.append(frame)
+            placements.append(placement)
+            if len(waiting) == geometry.batch:
+                results += self._run(waiting, placements)
+                waiting, placements = [], []
+        return results + self._run(waiting, placements) if waiting else results
+
+    def close(self) -> None:
+        """Free the backend's memory. Closing twice is harmless."""
+        self._release()
+
+    def __enter__(self) -> Detector:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"Detector(task={self.spec.task!r}, backend={self.backend!r}, precision={self.precision!r}, "
+            f"size={self.size}, threshold={self.threshold}, nms={self.nms.method!r})"
+        )
+
+    def _run(self, frames: list[Frame], placements: list[Placement]) -> list[Detections]:
+        with self._lock:
+            if not self._release.alive:
+                raise EdgefaceError("this detector is closed; make a new one")
+            tables = find_candidates(self._backend, frames, placements, self.threshold)
+        return [
+            Detections.from_table(self.nms.suppress(table, self.threshold)[0], self.spec.layout) for table in tables
+        ]
+
+
+def _release(backend: Backend, lock: threading.Lock, process: int) -> None:
+    if os.getpid() == process:
+        with lock:
+            backend.close()
+    else:
+        # A forked child has neither the backend's threads nor its GPU; freeing it would wait for them for ever.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend))
+
+
+def _is_one_frame(shape: tuple[int, ...]) -> bool:
+    return len(shape) < 3 or (len(shape) == 3 and shape[2] in (1, 3, 4))

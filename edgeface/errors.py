@@ -1,0 +1,90 @@
+"""Every error that edgeface raises on purpose. Each message names the cause and the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from pathlib import Path
+
+
+class EdgefaceError(Exception):
+    """Base of all edgeface errors."""
+
+
+class OptionError(EdgefaceError, ValueError):
+    """An argument is out of range, or contradicts another."""
+
+
+class ImageError(EdgefaceError, ValueError):
+    """A frame or picture cannot be used."""
+
+
+class ModelError(EdgefaceError, ValueError):
+    """A model file or checkpoint cannot be used."""
+
+
+class DataError(EdgefaceError, ValueError):
+    """A data set or one of its label files cannot be used."""
+
+
+class ConversionError(EdgefaceError):
+    """A converted model does not detect what its source does."""
+
+
+class CacheError(EdgefaceError):
+    """The cache folder cannot be written."""
+
+
+class BackendError(EdgefaceError, RuntimeError):
+    """A backend cannot start on this machine."""
+
+
+class EngineError(BackendError):
+    """A TensorRT engine cannot be built, loaded or trusted."""
+
+
+class CudaError(BackendError):
+    """The GPU failed while it was in use."""
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def require_whole(name: str, value: object, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise OptionError(f"{name} must be a whole number from {low} to {high}; got {value!r}")
+
+
+def require_fraction(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise OptionError(f"{name} must be a number from 0 to 1; got {value!r}")
+
+
+def on_jetson() -> bool:
+    return Path("/etc/nv_tegra_release").exists()
+
+
+def import_remedy(error: ImportError) -> str:
+    """The command that mends a failed import."""
+    module = error.name or ""
+    if "libGL" in str(error) or "libgthread" in str(error) or "libglib" in str(error):
+        return "sudo apt install libgl1 libglib2.0-0"
+    if "numpy.core.multiarray" in str(error):
+        return 'pip install "numpy<2"'
+    if module.startswith("edgeface."):
+        return "pip install -e .  (in the checkout, whose kernels are not compiled), or run from another folder"
+    if module == "cv2" and on_jetson():
+        return "sudo apt install nvidia-jetpack, and make the venv with --system-site-packages"
+    package = module.partition(".")[0]
+    return "pip install " + {"cv2": "opencv-python", "PIL": "pillow", "yaml": "pyyaml"}.get(package, package)
+
+
+@contextmanager
+def explained_imports() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(f"{error}. To mend it: {import_remedy(error)}", name=error.name) from error

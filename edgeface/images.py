@@ -1,0 +1,194 @@
+"""From whatever picture a user has to BGR bytes in the network's input."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import Pixels
+from .errors import ImageError
+from .geometry import Placement
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+    Image = NDArray[Any] | str | os.PathLike[str] | bytes | bytearray | memoryview
+
+SAMPLE_PHOTO = Path(__file__).parent / "models" / "astronaut.jpg"
+MAX_PIXELS = 80_000_000
+SUFFIXES = frozenset(
+    [
+        ".bmp",
+        ".gif",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".pbm",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
+)
+
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
+_EXIF_ORIENTATION = 0x0112
+_TO_BGR = {
+    (1, False): cv2.COLOR_GRAY2BGR,
+    (1, True): cv2.COLOR_GRAY2BGR,
+    (3, True): cv2.COLOR_RGB2BGR,
+    (4, False): cv2.COLOR_BGRA2BGR,
+    (4, True): cv2.COLOR_RGBA2BGR,
+}
+
+
+class Frame:
+    """A checked picture. Its channels are converted only after it has been shrunk, which is cheaper."""
+
+    __slots__ = ("_conversion", "height", "pixels", "width")
+
+    def __init__(self, image: Image, rgb: bool = False) -> None:
+        if not isinstance(image, np.ndarray) or (image.ndim == 1 and image.dtype == np.uint8):
+            image, rgb = _decode(image), False
+        _check_shape(image.shape)
+        self.pixels = image if image.dtype == np.uint8 else _to_eight_bits(image)
+        self._conversion = _TO_BGR.get((image.shape[2] if image.ndim == 3 else 1, rgb))
+        self.height: int = image.shape[0]
+        self.width: int = image.shape[1]
+
+    def fit(self, placement: Placement, target: Pixels) -> None:
+        """Write the frame, scaled and padded with black, into an input of `placement.padded`."""
+        height, width = placement.scaled
+        corner = target[:height, :width]
+        if self._conversion is None:
+            cv2.resize(self.pixels, (width, height), dst=corner)
+        else:
+            cv2.cvtColor(cv2.resize(self.pixels, (width, height)), self._conversion, dst=corner)
+        if placement.padded != placement.scaled:
+            target[height:] = 0
+            target[:height, width:] = 0
+
+    def fitted(self, placement: Placement) -> Pixels:
+        """A new batch that holds this frame alone."""
+        batch = np.empty((1, *placement.padded, 3), np.uint8)
+        self.fit(placement, batch[0])
+        return batch
+
+    def to_bgr(self) -> Pixels:
+        """A full-size copy."""
+        if self._conversion is None:
+            return np.array(self.pixels, order="C")
+        return np.asarray(cv2.cvtColor(self.pixels, self._conversion), np.uint8)
+
+
+def find_pictures(folder: Path) -> list[Path]:
+    """The pictures in and below a folder, in order, without hidden files such as macOS's `._` twins."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def read_header(path: Path) -> tuple[int, int, int]:
+    """Width and height as stored, and the EXIF orientation, without decoding."""
+    import PIL.Image
+
+    with _opened(path) as file:
+        header = _header(file, path)
+        # PNG's own getexif would decode the picture.
+        return header.width, header.height, PIL.Image.Image.getexif(header).get(_EXIF_ORIENTATION, 1)
+
+
+def _decode(image: object) -> NDArray[Any]:
+    if isinstance(image, str | os.PathLike):
+        with _opened(Path(image)) as file:
+            return _decode_file(file, image)
+    if isinstance(image, bytes | bytearray | memoryview | np.ndarray):
+        return _decode_file(io.BytesIO(bytes(image)), "the encoded image")
+    if image is None:
+        raise ImageError(
+            "the frame is None, which is what a failed camera read or cv2.imread gives; "
+            "check the first value of capture.read(), or the path"
+        )
+    raise ImageError(
+        f"expected a NumPy array, a path or encoded bytes; got {type(image).__module__}.{type(image).__name__}. "
+        'For a PIL image, pass numpy.asarray(image) with color="rgb"; for several frames, use detect_batch'
+    )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise ImageError(f"cannot read {path}: {error.strerror or error}; check the path") from error
+
+
+def _header(file: BinaryIO, name: object) -> PIL.Image.Image:
+    import PIL.Image  # only files need it, and camera loops should start without it
+
+    too_large = f"{name} has more than the limit of {MAX_PIXELS:,} pixels; shrink it first"
+    try:
+        header = PIL.Image.open(file, formats=_FORMATS)
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning) as error:
+        raise ImageError(too_large) from error
+    except (OSError, ValueError) as error:
+        raise ImageError(
+            f"cannot decode {name}: it is empty, damaged, or not one of {', '.join(_FORMATS)}; save it as JPEG or PNG"
+        ) from error
+    if header.width * header.height > MAX_PIXELS:
+        raise ImageError(too_large)
+    return header
+
+
+def _decode_file(file: BinaryIO, name: object) -> NDArray[Any]:
+    _header(file, name)
+    file.seek(0)
+    damaged = f"cannot decode {name}: it is cut short or damaged; copy or save it again"
+    try:
+        pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    except cv2.error as error:
+        raise ImageError(damaged) from error
+    if pixels is None:
+        raise ImageError(damaged)
+    return pixels
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if 0 in shape:
+        raise ImageError(f"the frame is empty (shape {shape}); check the crop or the camera read that made it")
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)):
+        return
+    if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
+        raise ImageError(f"the frame is channel-first (shape {shape}); pass frame.transpose(1, 2, 0)")
+    remedy = "for several frames, use detect_batch" if len(shape) == 4 else "convert it with cv2.cvtColor"
+    raise ImageError(f"expected a frame of shape (H, W) or (H, W, 1, 3 or 4); got {shape}; {remedy}")
+
+
+def _to_eight_bits(pixels: NDArray[Any]) -> Pixels:
+    if pixels.dtype.kind == "f":
+        raise ImageError(
+            f"the frame is {pixels.dtype}, and a float frame's range is unknown; pass uint8, "
+            "such as (frame * 255).astype(numpy.uint8) for values from 0 to 1"
+        )
+    if pixels.dtype.kind != "u" or pixels.dtype.itemsize != 2:
+        raise ImageError(f"expected a uint8 or uint16 frame; got {pixels.dtype}; pass frame.astype(numpy.uint8)")
+    # Sensors put 10, 12 or 14 bits in 16; dropping the low byte would leave those frames almost black.
+    return np.asarray(pixels >> max(int(pixels.max()).bit_length() - 8, 0), np.uint8)
