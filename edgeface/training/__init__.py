@@ -1,0 +1,1 @@
+"""Networks, losses, augmentation, recipes and the trainer. Needs PyTorch."""

@@ -1,0 +1,145 @@
+"""Training samples: zoomed, tilted and relit views of the photos, up to four to a crop."""
+
+from __future__ import annotations
+
+import math
+import random
+
+import cv2
+import numpy as np
+
+from ..arrays import Floats, Pixels, areas, sides
+from .faces import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
+from .store import Store
+
+_SINGLE_VIEW = 0.35  # the rest are mosaics, which show the network more faces for the same work
+_NATURAL_ZOOM = 0.55  # views near the scale at which the photo would be detected; the rest are zoomed to a face
+_MOST_ZOOM = 3.0
+_SMALLEST_FACE = 4  # pixels; smaller ones are neither faces nor background
+_LEAST_VISIBLE = 0.3
+_GREY = np.array([0.114, 0.587, 0.299])
+_INFRARED = np.array([0.05, 0.15, 0.8])  # skin is bright in the near infrared, most like the red channel
+
+
+class Batches:
+    """Batch `step` depends on nothing but the seed, the step and the rank, so a resumed run sees the same ones."""
+
+    def __init__(self, store: Store, crop: int, batch: int, size: int, seed: int, rank: int) -> None:
+        self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, size, (seed, rank)
+        self._noise = np.random.default_rng(seed).normal(size=(2 * crop, 2 * crop, 3)).astype(np.float32)
+
+    def __getitem__(self, step: int) -> tuple[Pixels, Floats, np.typing.NDArray[np.int64]]:
+        """The crops, all their faces, and the crop that each face is in."""
+        dice = random.Random(f"{self._key} {step}")
+        crops = np.empty((self._batch, self._crop, self._crop, 3), np.uint8)
+        tables = [self._fill(crop, dice) for crop in crops]
+        return crops, np.concatenate(tables), np.repeat(np.arange(self._batch), [len(table) for table in tables])
+
+    def _fill(self, crop: Pixels, dice: random.Random) -> Floats:
+        side = self._crop
+        tiles = [(0, 0, side, side)]
+        if dice.random() > _SINGLE_VIEW:
+            y = round(side * dice.uniform(0.3, 0.7))
+            tiles = []
+            for top, bottom in ((0, y), (y, side)):
+                x = round(side * dice.uniform(0.3, 0.7))
+                tiles += (
+                    [(0, top, x, bottom), (x, top, side, bottom)] if dice.random() < 0.7 else [(0, top, side, bottom)]
+                )
+        tables = []
+        for left, top, right, bottom in tiles:
+            faces = self._draw_view(crop[top:bottom, left:right], len(tiles) == 1, dice)
+            faces[:, BOX] += (left, top) * 2
+            faces[:, POINTS] += (left, top) * 5
+            tables.append(faces)
+        return np.concatenate(tables)
+
+    def _draw_view(self, tile: Pixels, alone: bool, dice: random.Random) -> Floats:
+        store = self._store
+        photo = store.draw(dice.random())
+        pixels, faces = store.pixels(photo), store.faces[photo]
+        height, width = tile.shape[:2]
+        matrix = self._choose_view(pixels, faces, (width, height), alone, dice)
+        # Our coordinates put pixel centres at halves; OpenCV's put them at whole numbers.
+        centred = matrix.copy()
+        centred[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
+        view = cv2.warpAffine(
+            pixels, centred, (width, height), borderValue=(dice.choice((0, 0, dice.randrange(256))),) * 3
+        )
+        tile[:] = self._degrade(np.asarray(view, np.uint8), dice)
+        return transform_faces(faces, matrix, (width, height), pixels.shape[1::-1])
+
+    def _choose_view(
+        self, pixels: Pixels, faces: Floats, tile: tuple[int, int], alone: bool, dice: random.Random
+    ) -> np.typing.NDArray[np.float64]:
+        extent = np.array(pixels.shape[1::-1], float)
+        scale = self._size / extent.max() * _log_uniform(dice, 0.55, 1.7)
+        focus = extent * (dice.random(), dice.random())
+        counted = np.flatnonzero(faces[:, COUNTS])
+        if len(counted) and dice.random() < 0.92:
+            box = faces[counted[dice.randrange(len(counted))], BOX]
+            face, focus = max(float(sides(box)), 1), (box[:2] + box[2:]) / 2
+            largest = 1.45 * self._crop if alone else 0.75 * min(tile)
+            if dice.random() > _NATURAL_ZOOM or face * scale > largest:
+                scale = min(_log_uniform(dice, largest / 10 if alone else 9, largest) / face, _MOST_ZOOM)
+        scale = max(scale, 0.8 * float((tile / extent).max()))  # a tile that is mostly border teaches little
+
+        # Keep the window on the photo where it fits, except now and then, to cut faces at the frame's edge.
+        window = np.array(tile) / scale
+        centre = focus + window * (dice.uniform(-0.42, 0.42), dice.uniform(-0.42, 0.42))
+        if dice.random() < 0.85:
+            centre = np.clip(
+                centre, np.minimum(window / 2, extent - window / 2), np.maximum(window / 2, extent - window / 2)
+            )
+        angle = math.radians(dice.uniform(-32, 32)) if dice.random() < 0.2 else 0.0
+        stretch = _log_uniform(dice, 0.92, 1.08)
+        cosine, sine = math.cos(angle), math.sin(angle)
+        linear = np.array([[cosine, -sine], [sine, cosine]]) * (scale * stretch * dice.choice((1, -1)), scale / stretch)
+        return np.column_stack([linear, np.array(tile) / 2 - linear @ centre])
+
+    def _degrade(self, view: Pixels, dice: random.Random) -> np.typing.NDArray[np.generic]:
+        """What a kiosk's camera does: colour casts, infrared, dim light, backlight, motion blur and noise."""
+        saturation, grey = dice.uniform(0.6, 1.4), _GREY
+        casts = np.array([dice.uniform(0.88, 1.12) for _ in range(3)])
+        if dice.random() < 0.08:
+            saturation, grey, casts = 0.0, dice.choice((_GREY, _INFRARED)), np.ones(3)
+        gain, offset = _log_uniform(dice, 0.7, 1.35), dice.uniform(-20, 20)
+        if dice.random() < 0.07:  # dim, or washed out by a light behind the visitor
+            gain, offset = dice.uniform(0.2, 0.55), dice.choice((0, dice.uniform(20, 110)))
+        mixing = (saturation * np.eye(3) + (1 - saturation) * grey) * casts[:, None] * gain
+        result = cv2.transform(view, np.column_stack([mixing, np.full(3, offset)]))
+        if dice.random() < 0.1:  # a high gamma darkens faces under a bright background
+            result = cv2.LUT(result, (255 * np.linspace(0, 1, 256) ** _log_uniform(dice, 0.55, 2.4)).astype(np.uint8))
+        if dice.random() < 0.07:
+            length = dice.choice((3, 3, 5, 7))
+            result = cv2.blur(result, dice.choice(((length, 1), (1, length), (3, 3))))
+        if dice.random() < 0.08:
+            y, x = dice.randrange(self._crop), dice.randrange(self._crop)
+            noise = self._noise[y : y + view.shape[0], x : x + view.shape[1]]
+            result = cv2.addWeighted(result, 1, noise, gain * dice.uniform(2, 12), 0, dtype=cv2.CV_8U)
+        return result
+
+
+def transform_faces(
+    faces: Floats, matrix: np.typing.NDArray[np.float64], tile: tuple[int, int], photo: tuple[int, ...]
+) -> Floats:
+    """Move faces into a tile, clipped to it; those that are tiny or mostly outside no longer count."""
+    if not len(faces):
+        return np.empty((0, COLUMNS), np.float32)
+    linear, shift = matrix[:, :2], matrix[:, 2]
+    moved = faces.copy()
+    inside = np.clip(faces[:, BOX], 0, photo * 2)
+    centres = (inside[:, :2] + inside[:, 2:]) / 2 @ linear.T + shift
+    # A face is nearer an ellipse than a rectangle, whose box would swell when it tilts.
+    halves = np.sqrt(((inside[:, 2:] - inside[:, :2]) / 2) ** 2 @ (linear**2).T)
+    whole = np.hstack([centres - halves, centres + halves])
+    moved[:, BOX] = np.clip(whole, 0, tile * 2)
+    points = faces[:, POINTS].reshape(-1, 5, 2) @ linear.T + shift
+    moved[:, POINTS] = (points[:, MIRRORED_POINTS] if np.linalg.det(linear) < 0 else points).reshape(-1, 10)
+    visible = areas(moved)
+    moved[:, COUNTS] *= (visible >= _LEAST_VISIBLE * areas(whole)) & (visible >= _SMALLEST_FACE**2)
+    return moved[visible > 0]
+
+
+def _log_uniform(dice: random.Random, low: float, high: float) -> float:
+    return math.exp(dice.uniform(math.log(low), math.log(high)))

@@ -1,0 +1,122 @@
+"""Which anchors answer for which face, and what their errors cost."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..anchors import make_anchors
+from ..spec import Layout
+from .faces import BOX, COUNTS, MASK, POINTS
+
+_WEIGHTS = {"score": 1.0, "box": 2.0, "landmarks": 3.0, "mask": 0.4}
+_MOST_ANCHORS = 10
+_SIZE_REACH = (0.33, 4.0)  # a level answers for faces from a third of its anchor to four times it
+_SMALLEST_WITH_DETAIL = 12  # pixels; landmarks and masks cannot be seen on smaller faces
+
+
+def decode_boxes(coded: Tensor, anchors: Tensor, layout: Layout) -> Tensor:
+    """The differentiable twin of the centre-size kernel."""
+    centres = anchors[..., :2] + coded[..., :2] * anchors[..., 2:] * layout.centre_variance
+    halves = anchors[..., 2:] * (coded[..., 2:] * layout.size_variance).clamp(max=8).exp() / 2
+    return torch.cat([centres - halves, centres + halves], dim=-1)
+
+
+def _area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def _centre(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:4]) / 2
+
+
+def _iou(first: Tensor, second: Tensor) -> Tensor:
+    extent = (torch.minimum(first[..., 2:4], second[..., 2:4]) - torch.maximum(first[..., :2], second[..., :2])).clamp(
+        min=0
+    )
+    shared = extent[..., 0] * extent[..., 1]
+    return shared / (_area(first) + _area(second) - shared + 1e-6)
+
+
+class Loss:
+    """Quality focal loss on scores, DIoU on boxes, L1 on landmarks and cross-entropy on masks."""
+
+    def __init__(self, layout: Layout, crop: int, device: torch.device) -> None:
+        self._layout, self._crop = layout, crop
+        self._anchors = torch.tensor(make_anchors(layout, crop, crop), device=device)
+        steps = torch.arange(-1, 2, device=device)
+        self._neighbours = torch.cartesian_prod(steps, steps)
+
+    def __call__(self, predictions: Tensor, faces: Tensor, crops: Tensor) -> dict[str, Tensor]:
+        rows = predictions.flatten(0, 1)
+        count = len(self._anchors)
+        with torch.no_grad():
+            candidates, allowed = self._candidates(faces)
+            places = candidates + crops[:, None] * count
+            overlaps = _iou(decode_boxes(rows[places, 1:5], self._anchors[candidates], self._layout), faces[:, None])
+            counts = faces[:, COUNTS, None] > 0
+            chosen = self._choose(overlaps, rows[places, 0], allowed & counts)
+            owners, columns = chosen.nonzero(as_tuple=True)
+            positives, quality = places[owners, columns], overlaps[owners, columns]
+            # An anchor that two faces want goes to the one that it fits better.
+            order = quality.argsort(descending=True, stable=True)
+            order = order[positives[order].argsort(stable=True)]
+            first = order[torch.diff(positives[order], prepend=positives.new_full((1,), -1)) != 0]
+            positives, quality, targets = positives[first], quality[first], faces[owners[first]]
+
+            wanted, weights = torch.zeros_like(rows[:, 0]), torch.ones_like(rows[:, 0])
+            weights[places[allowed & ~counts]] = 0
+            wanted[positives], weights[positives] = quality, 1
+
+        logits = rows[:, 0]
+        focus = (logits.sigmoid() - wanted).square() * weights
+        score = (functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus).sum()
+        losses = {"score": score / max(len(positives), len(predictions))}
+        losses.update(self._face_losses(rows[positives], self._anchors[positives % count], targets))
+        return {name: _WEIGHTS[name] * value for name, value in losses.items()}
+
+    def _candidates(self, faces: Tensor) -> tuple[Tensor, Tensor]:
+        """The 3x3 cells around each face's centre on every level, and whether each may answer for it."""
+        centres, side = _centre(faces), _area(faces).sqrt()
+        halves = (faces[:, 2:4] - faces[:, :2]) / 2
+        indices, allowed, start = [], [], 0
+        for number, level in enumerate(self._layout.levels):
+            across = self._crop // level.stride
+            cells = (centres / level.stride).long().clamp(0, across - 1)[:, None] + self._neighbours
+            distance = ((cells + 0.5) * level.stride - centres[:, None]).abs()
+            near = (distance <= halves[:, None].clamp(min=0.75 * level.stride)) & (cells >= 0) & (cells < across)
+            low = _SIZE_REACH[0] * level.sizes[0] if number else 0
+            high = _SIZE_REACH[1] * level.sizes[0] if number + 1 < len(self._layout.levels) else torch.inf
+            allowed.append(near.all(dim=2) & ((side >= low) & (side < high))[:, None])
+            cells = cells.clamp(0, across - 1)
+            indices.append(start + cells[..., 1] * across + cells[..., 0])
+            start += across * across
+        return torch.cat(indices, dim=1), torch.cat(allowed, dim=1)
+
+    @staticmethod
+    def _choose(overlaps: Tensor, logits: Tensor, allowed: Tensor) -> Tensor:
+        """SimOTA's rule: a face takes its cheapest anchors, and more of them the better they already fit."""
+        cost = functional.binary_cross_entropy_with_logits(logits, overlaps, reduction="none")
+        cost = cost * (logits.sigmoid() - overlaps).square() - 3 * (overlaps + 1e-7).log()
+        ranks = cost.masked_fill(~allowed, torch.inf).argsort(dim=1).argsort(dim=1)
+        wanted = (overlaps * allowed).topk(min(_MOST_ANCHORS, overlaps.shape[1]), dim=1).values.sum(dim=1, keepdim=True)
+        return allowed & (ranks < wanted.floor().clamp(min=1))
+
+    def _face_losses(self, rows: Tensor, anchors: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """A head with no label in the batch gets no gradient."""
+        boxes, truth = decode_boxes(rows[:, 1:5], anchors, self._layout), targets[:, BOX]
+        hull = torch.maximum(boxes[:, 2:], truth[:, 2:]) - torch.minimum(boxes[:, :2], truth[:, :2])
+        distance = (_centre(boxes) - _centre(truth)).square().sum(dim=1) / (hull.square().sum(dim=1) + 1e-6)
+        side = _area(truth).sqrt()
+        detailed = side >= _SMALLEST_WITH_DETAIL
+
+        known = detailed & ~targets[:, POINTS].isnan().any(dim=1)
+        cells = anchors[known, None]
+        points = cells[..., :2] + rows[known, POINTS].view(-1, 5, 2) * cells[..., 2:] * self._layout.centre_variance
+        errors = (points.flatten(1) - targets[known, POINTS]).abs().mean(dim=1) / side[known]
+
+        known = detailed & ~targets[:, MASK].isnan()
+        masks = functional.binary_cross_entropy_with_logits(rows[known, MASK], targets[known, MASK], reduction="none")
+        each = {"box": 1 - _iou(boxes, truth) + distance, "landmarks": errors, "mask": masks}
+        return {name: values.sum() / max(len(values), 1) for name, values in each.items()}

@@ -1,0 +1,223 @@
+"""The training loop: one process, or several under torchrun; resumable at any save."""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import itertools
+import json
+import os
+import platform
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import cv2
+import filelock
+import torch
+from torch import Tensor, distributed, nn
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from ..errors import EdgefaceError, OptionError
+from .augment import Batches
+from .checkpoint import Checkpoint, read_tensors, write_tensors
+from .curves import write_curves
+from .loss import Loss
+from .network import Network
+from .optimizer import Optimizer
+from .recipes import Recipe
+from .store import Store
+from .validation import validate
+
+_WARM_UP_STEPS = 150
+_VALIDATIONS = 8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: Recipe
+    folder: Path
+    minutes: float | None = None
+    """A budget of time, which replaces the recipe's epochs."""
+    seed: int = 0
+    origin: str = ""
+    save_every: float = 60.0
+
+
+@dataclass
+class _Progress:
+    step: int = 0
+    samples: int = 0
+    seconds: float = 0.0
+    validations: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+class Trainer:
+    def __init__(self, run: Run, store: Store) -> None:
+        self._run, self._store, self._recipe = run, store, run.recipe
+        self._rank, self._ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+        self._device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if torch.cuda.is_available() else "cpu")
+        torch.manual_seed(run.seed)
+        self._start = _starting_point(run.recipe)
+        self._network = self._start.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._average = copy.deepcopy(self._network).eval().requires_grad_(False)
+        self._optimizer = Optimizer(self._network, run.recipe.decay)
+        self._loss = Loss(self._start.spec.layout, run.recipe.crop, self._device)
+        self._progress = _Progress()
+        self._state_file = run.folder / "state.safetensors"
+        # The budget may change between starts; anything else would make it another run.
+        settings = {**asdict(replace(run.recipe, epochs=0, summary="")), "seed": run.seed, "data": store.fingerprint}
+        self._settings = json.loads(json.dumps(settings))
+
+    def train(self) -> Path:
+        """Train to the end of the budget, from the last save if there is one. Gives the checkpoint's path."""
+        self._run.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self._run.folder / f".rank-{self._rank}.lock", timeout=0):
+                if self._state_file.exists():
+                    self._resume()
+                self._loop(self._runnable())
+        except filelock.Timeout as error:
+            raise OptionError(
+                f"another run is using {self._run.folder}; wait for it, or choose another --out"
+            ) from error
+        finally:
+            if distributed.is_initialized():
+                distributed.destroy_process_group()
+        return self._run.folder / "model.safetensors"
+
+    def _runnable(self) -> nn.Module:
+        if platform.libc_ver()[0] == "glibc":  # or each step's activations are unmapped and faulted in again
+            for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+                ctypes.CDLL(None).mallopt(setting, 1 << 30)
+        cv2.setNumThreads(1)
+        runnable: nn.Module = self._network.train(not self._recipe.freeze_statistics)
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        if self._ranks > 1:
+            distributed.init_process_group("nccl" if self._device.type == "cuda" else "gloo")
+            runnable = nn.parallel.DistributedDataParallel(runnable)
+        return runnable
+
+    def _loop(self, runnable: nn.Module) -> None:
+        progress, losses = self._progress, defaultdict(list)
+        bar = tqdm(
+            total=1.0,
+            initial=min(self._done(), 1),
+            bar_format="{l_bar}{bar}| {remaining} left{postfix}",
+            disable=self._rank > 0 or None,
+        )
+        clock = saved = time.monotonic()
+        for crops, faces, owners in self._batches():
+            if self._done() >= 1:
+                break
+            for name, value in self._step(runnable, crops, faces, owners).items():
+                losses[name].append(value)
+            progress.step += 1
+            progress.samples += self._recipe.batch * self._ranks
+            now = time.monotonic()
+            progress.seconds, clock = self._shared(progress.seconds + (now - clock if progress.step > 1 else 0)), now
+            bar.update(min(self._done(), 1) - bar.n)
+            due = int(min(self._done(), 1) * _VALIDATIONS) > progress.validations or self._done() >= 1
+            if self._rank == 0 and (due or now - saved > self._run.save_every):
+                row = {"samples": progress.samples, "seconds": round(progress.seconds, 1)}
+                row.update({name: torch.stack(values).mean().item() for name, values in losses.items()})
+                losses.clear()
+                self._save(row, with_validation=due)
+                bar.write("  ".join(f"{name} {value:.7g}" for name, value in progress.history[-1].items()))
+                saved = time.monotonic()
+        bar.close()
+
+    def _batches(self) -> Iterator[list[Tensor]]:
+        recipe, on_gpu = self._recipe, self._device.type == "cuda"
+        batches = Batches(self._store, recipe.crop, recipe.batch, self._start.spec.size, self._run.seed, self._rank)
+        workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 16) if on_gpu else 0
+        steps = itertools.count(self._progress.step)
+        for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu):  # type: ignore[arg-type]
+            yield [tensor.to(self._device, non_blocking=True) for tensor in batch]
+
+    def _step(self, runnable: nn.Module, crops: Tensor, faces: Tensor, owners: Tensor) -> dict[str, Tensor]:
+        step, done = self._progress.step, self._done()
+        with torch.autocast(self._device.type, torch.bfloat16):
+            predictions = runnable(crops.bfloat16())  # exact: bf16 holds every whole number up to 256
+        losses = self._loss(predictions, faces, owners)
+        self._network.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
+        if not nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True).isfinite():
+            raise EdgefaceError(
+                f"training diverged at step {step}; its last save is intact. Start again with a lower --rate"
+            )
+        warm_up = min(max((step + 1) / _WARM_UP_STEPS, done * 10), 1)
+        self._optimizer.step(self._recipe.rate * warm_up * (1 - done))
+        # The average follows about the last 2% of the steps, so it is sound in runs of any length.
+        with torch.no_grad():
+            for mean, current in zip(
+                self._average.state_dict().values(), self._network.state_dict().values(), strict=True
+            ):
+                if mean.is_floating_point():
+                    mean.lerp_(current, min(50 / (step + 1), 1))
+        return {name: value.detach() for name, value in losses.items()}
+
+    def _done(self) -> float:
+        if self._run.minutes is not None:
+            return self._progress.seconds / (60 * self._run.minutes)
+        return self._progress.samples / (self._recipe.epochs * len(self._store.training))
+
+    def _shared(self, seconds: float) -> float:
+        """Rank 0's clock, so that all ranks use one rate and stop at one step."""
+        if self._ranks == 1:
+            return seconds
+        value = torch.tensor(seconds, dtype=torch.float64, device=self._device)
+        distributed.broadcast(value, 0)
+        return value.item()
+
+    def _save(self, row: dict[str, float], with_validation: bool) -> None:
+        progress, start = self._progress, self._start
+        if with_validation:
+            progress.validations = int(min(self._done(), 1) * _VALIDATIONS)
+            row.update(validate(self._average, start.spec, self._store))
+        progress.history.append({name: round(value, 4) for name, value in row.items()})
+        origin = "; then ".join(filter(None, (start.spec.origin, self._run.origin)))
+        totals = start.samples + progress.samples, start.seconds + progress.seconds
+        checkpoint = Checkpoint(self._average, start.architecture, replace(start.spec, origin=origin), *totals)
+        checkpoint.write(self._run.folder / "model.safetensors")
+        write_curves(progress.history, self._run.folder)
+        parts = {
+            "network": self._network.state_dict(),
+            "average": self._average.state_dict(),
+            "optimizer": self._optimizer.state(),
+        }
+        tensors = {f"{part}/{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+        write_tensors(
+            self._state_file,
+            tensors,
+            {"settings": json.dumps(self._settings), "progress": json.dumps(asdict(progress))},
+        )
+
+    def _resume(self) -> None:
+        tensors, metadata = read_tensors(self._state_file)
+        saved = json.loads(metadata["settings"])
+        if changed := [name for name, value in self._settings.items() if saved.get(name) != value]:
+            raise OptionError(
+                f"{self._run.folder} holds a run with another {' and '.join(changed)}; "
+                "repeat its command to resume it, or choose another --out"
+            )
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            part, _, name = key.partition("/")
+            parts[part][name] = tensor
+        self._network.load_state_dict(parts["network"])
+        self._average.load_state_dict(parts["average"])
+        self._optimizer.restore(parts["optimizer"])
+        self._progress = _Progress(**json.loads(metadata["progress"]))
+
+
+def _starting_point(recipe: Recipe) -> Checkpoint:
+    if recipe.start is not None:
+        return Checkpoint.read(recipe.start)
+    return Checkpoint(Network(recipe.architecture, recipe.spec.layout.columns), recipe.architecture, recipe.spec)

@@ -1,0 +1,49 @@
+"""Scores a network on the photos that were held out of training."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from ..anchors import decode
+from ..arrays import SCORE, pairwise_iou, sides
+from ..evaluation.metrics import HIT, Tally, match
+from ..geometry import Geometry
+from ..images import Frame
+from ..spec import ModelSpec
+from ..suppression import NMS
+from .faces import COUNTS, MASK, POINTS
+from .store import Store
+
+_MOST_PHOTOS = 1000
+_SCORE_FLOOR = 0.05
+_SMALLEST_FACE = 5  # pixels in the network's input
+
+
+@torch.no_grad()
+def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[str, float]:
+    """AP, the share of wrong mask states, and landmark error over the box's side, as far as there are labels."""
+    geometry, device = Geometry(spec.size, spec.layout.alignment), next(network.parameters()).device
+    tally, wrong_masks, landmark_errors = Tally(), [np.empty(0)], [np.empty(0)]
+    for photo in store.held_out[:: len(store.held_out) // _MOST_PHOTOS + 1]:
+        frame, faces = Frame(store.pixels(photo)), store.faces[photo]
+        placement = geometry.place(frame.height, frame.width)
+        with torch.autocast(device.type, torch.bfloat16):
+            predictions = network(torch.from_numpy(frame.fitted(placement)).to(device).float())
+        found = NMS().suppress(
+            decode(predictions[0].cpu().numpy(), spec.layout, placement, _SCORE_FLOOR), _SCORE_FLOOR
+        )[0]
+        counted = (faces[:, COUNTS] > 0) & (sides(faces) * placement.scaled[1] / frame.width >= _SMALLEST_FACE)
+        overlaps = pairwise_iou(found, faces)
+        tally.add(found[:, SCORE], overlaps, counted)
+        outcomes, nearest = match(overlaps, counted)
+        hits, truth = found[outcomes == HIT], faces[nearest[outcomes == HIT]]
+        wrong_masks.append(np.abs(hits[:, MASK] - truth[:, MASK]).round())
+        distances = np.linalg.norm((hits[:, POINTS] - truth[:, POINTS]).reshape(-1, 5, 2), axis=2)
+        landmark_errors.append(distances.mean(axis=1) / sides(truth))
+    scores = {"ap": tally.curve().average_precision} if tally.labels else {}
+    for name, parts in (("mask_error", wrong_masks), ("landmark_error", landmark_errors)):
+        values = np.concatenate(parts)
+        if not np.isnan(values).all():
+            scores[name] = float(np.nanmean(values))
+    return scores
