@@ -1,0 +1,83 @@
+"""INT8 calibration: the range of each activation over the user's own pictures."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+from tqdm import tqdm
+
+from edgeface.backends.cpu import make_session
+from edgeface.errors import ConversionError, ImageError
+from edgeface.geometry import Geometry
+from edgeface.graphs.int8 import tensors_to_calibrate
+from edgeface.images import SUFFIXES, Frame, find_pictures
+from edgeface.spec import INPUT
+
+MAX_FRAMES = 200
+_log = logging.getLogger("edgeface")
+
+
+def read_frames(path: Path, geometry: Geometry) -> list[Frame]:
+    """Up to MAX_FRAMES frames, spread over a folder or a video, and already scaled to save memory."""
+    if not path.exists():
+        raise ImageError(f"there is no {path} to calibrate on; give a folder of pictures, or a video")
+    if path.is_dir():
+        frames = [_scaled(frame, geometry) for frame in _spread_pictures(find_pictures(path))]
+    elif path.suffix.lower() in SUFFIXES:
+        frames = [_scaled(Frame(path), geometry)]
+    else:
+        frames = _spread_video(path, geometry)
+    if not frames:
+        raise ImageError(f"{path} has no readable frames to calibrate on; give a folder of pictures, or a video")
+    return frames
+
+
+def measure_ranges(model: onnx.ModelProto, frames: list[Frame], geometry: Geometry) -> dict[str, tuple[float, float]]:
+    names = tensors_to_calibrate(model)
+    if not names:
+        raise ConversionError("the network has no inner convolution to quantise; export it without calibration")
+    tapped = copy.deepcopy(model)
+    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = make_session(tapped.SerializeToString())
+    lows, highs = np.zeros(len(names)), np.zeros(len(names))
+    for frame in tqdm(frames, desc="calibrating", unit="frame", leave=False, disable=None):
+        activations = session.run(names, {INPUT: frame.fitted(geometry.place(frame.height, frame.width))})
+        lows = np.minimum(lows, [activation.min() for activation in activations])
+        highs = np.maximum(highs, [activation.max() for activation in activations])
+    return {name: (float(low), float(high)) for name, low, high in zip(names, lows, highs, strict=True)}
+
+
+def _scaled(frame: Frame, geometry: Geometry) -> Frame:
+    placement = geometry.place(frame.height, frame.width)
+    return Frame(frame.fitted(placement)[0, : placement.scaled[0], : placement.scaled[1]])
+
+
+def _spread_pictures(paths: list[Path]) -> Iterator[Frame]:
+    for index in np.linspace(0, len(paths) - 1, min(len(paths), MAX_FRAMES)).round().astype(int):
+        try:
+            yield Frame(paths[index])
+        except ImageError as error:
+            _log.warning("left out of the calibration: %s", error)
+
+
+def _spread_video(path: Path, geometry: Geometry) -> list[Frame]:
+    # Containers often misstate their length, so the step doubles whenever too many frames are held.
+    capture = cv2.VideoCapture(str(path.absolute()))
+    frames: list[Frame] = []
+    step, position = 1, 0
+    try:
+        while capture.grab():
+            if position % step == 0:
+                frames.append(_scaled(Frame(capture.retrieve()[1]), geometry))
+            if len(frames) > MAX_FRAMES:
+                frames, step = frames[::2], step * 2
+            position += 1
+    finally:
+        capture.release()
+    return frames

@@ -1,0 +1,54 @@
+"""The `edgeface` command. A subcommand's module is loaded only when it is called."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+from ..errors import EdgefaceError, explained_imports
+
+_COMMANDS = {
+    "detect": ("edgeface.cli.detect", "find faces in pictures and folders"),
+    "export": ("edgeface.converters.cli", "turn a checkpoint or a rival's weights into a model file"),
+    "build": ("edgeface.cli.build", "build a TensorRT engine, into a file or the cache"),
+    "eval": ("edgeface.cli.evaluate", "score a model on a labelled set"),
+    "train": ("edgeface.cli.train", "train or fine-tune a model"),
+    "doctor": ("edgeface.cli.doctor", "check this machine, and say how to mend what it lacks"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    logging.basicConfig(format="edgeface: %(message)s")
+    try:
+        with explained_imports():
+            options = _parser(arguments[0] if arguments else "").parse_args(arguments)
+            status: int = options.run(options)
+            sys.stdout.flush()
+            return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (EdgefaceError, ImportError, OSError) as error:
+        print(f"edgeface: error: {error}", file=sys.stderr)
+        return 1
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="edgeface", description="Faces, landmarks and masks in camera frames.")
+    parser.add_argument("--version", action="version", version=f"edgeface {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module_name, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        if name == chosen:
+            module = import_module(module_name)
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

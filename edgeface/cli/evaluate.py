@@ -1,0 +1,71 @@
+"""`edgeface eval`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ..evaluation.classes import parse_classes
+from ..evaluation.datasets import read_dataset
+from ..evaluation.protocols import meanings_for, score
+from ..files import check_writable, write_atomically
+from ..prefetch import prefetch
+from .options import add_detector_options, make_detector
+
+_SCORE_FLOOR = 0.02
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="a set's folder, in WIDER, FDDB, MTFL, VOC, YOLO or COCO form")
+    parser.add_argument("--classes", help="name=meaning pairs, such as 0=bare,1=masked or '*=background'")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--out", type=Path, help="a folder for scores.json and curves.png")
+    parser.add_argument("--mistakes", type=Path, metavar="FILE.jpg", help="a contact sheet of the worst mistakes")
+    add_detector_options(parser)
+    parser.set_defaults(threads=1)  # the other cores are busy decoding
+
+
+def run(options: argparse.Namespace) -> int:
+    for path in filter(None, (options.out and options.out / "scores.json", options.mistakes)):
+        check_writable(path)
+    dataset = read_dataset(options.data)
+    with make_detector(options) as detector:
+        task, threshold = detector.spec.task, detector.threshold
+        meanings = meanings_for(dataset, parse_classes(options.classes), task)
+        detector.threshold = min(_SCORE_FLOOR, threshold)  # curves need the weak detections too
+        pending = prefetch(lambda picture: detector.detect(picture.path), dataset.pictures)
+        bar = tqdm(pending, total=len(dataset.pictures), unit="picture", leave=False, disable=None)
+        results = [(picture, found.result()) for picture, found in bar]
+    scores = score(dataset.form, results, meanings, task, threshold)
+
+    settings = {
+        "model": options.model,
+        "backend": detector.backend,
+        "precision": detector.precision,
+        "size": detector.size,
+        "nms": detector.nms.method,
+        "data": str(options.data),
+        "pictures": len(results),
+    }
+    report = json.dumps({**settings, "scores": {name: round(value, 2) for name, value in scores.figures.items()}})
+    if options.json:
+        print(report)
+    else:
+        print(", ".join(f"{name} {value}" for name, value in settings.items()))
+        width = max(map(len, scores.figures), default=0)
+        print("\n".join(f"{name:<{width}}  {value:5.1f}%" for name, value in scores.figures.items()))
+
+    if options.out or options.mistakes:
+        from ..evaluation.pictures import contact_sheet, plot
+    if options.out:
+        write_atomically(options.out / "scores.json", report.encode() + b"\n")
+        if scores.curves:
+            write_atomically(
+                options.out / "curves.png", plot(scores, f"{Path(options.model).stem} on {options.data.name}")
+            )
+    if options.mistakes:
+        write_atomically(options.mistakes, contact_sheet(results, meanings, task, threshold))
+    return 0
