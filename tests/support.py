@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgeface.arrays import pairwise_iou
+
+ROOT = Path(__file__).parents[1]
+FACE = np.array([[180, 60, 272, 178]], np.float32)  # in the sample photo, model-labelled by YuNet and SCRFD
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/{name}, which is not distributed with the project")
+    return path
+
+
+def assert_finds_the_face(found, box=FACE, least_iou=0.75):
+    assert len(found) == 1
+    assert pairwise_iou(found.boxes, np.asarray(box, np.float32)).item() >= least_iou
+
+
+def assert_same(first, second, tolerance=0.0):
+    assert len(first) == len(second)
+    for name in ("boxes", "scores", "landmarks", "masked"):
+        np.testing.assert_allclose(getattr(first, name), getattr(second, name), rtol=0, atol=tolerance)
+
+
+def start_python(code, *arguments, **environment):
+    """A fresh interpreter that can import the doubles. A variable set to None is removed."""
+    variables = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **environment}
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        env={name: str(value) for name, value in variables.items() if value is not None},
+        cwd=ROOT / "tests",
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        out, errors = process.communicate(timeout=90)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return out, errors
+
+
+def run_python(code, *arguments, **environment):
+    return finish(start_python(code, *arguments, **environment))

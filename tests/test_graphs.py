@@ -1,0 +1,125 @@
+"""The derived graphs, and real engines from TensorRT-RTX, which builds without a GPU."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto
+
+from edgeface import EngineError
+from edgeface.agreement import compare, every_candidate, probe_frames
+from edgeface.artifact import Artifact
+from edgeface.backends.cpu import CpuBackend
+from edgeface.backends.tensorrt.builder import build_plan
+from edgeface.backends.tensorrt.library import RTX, load_library
+from edgeface.graphs import derive
+from edgeface.graphs.topology import Topology
+from edgeface.model import Model
+
+MODEL = Model.open("face")
+
+
+def derived(precision, backend="tensorrt"):
+    model = onnx.load_from_string(derive(MODEL, precision, backend))
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def nodes(model, op_type):
+    return [node for node in model.graph.node if node.op_type == op_type]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_bytes_in_floats_out_at_opset_17(precision):
+    model = derived(precision)
+    (frames,), (predictions,) = model.graph.input, model.graph.output
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 17)]
+    assert frames.type.tensor_type.elem_type == TensorProto.UINT8
+    assert predictions.type.tensor_type.elem_type == TensorProto.FLOAT
+    assert [node.op_type for node in Topology(model.graph).consumers[frames.name]] == ["Cast"]
+
+
+def test_every_layer_of_the_fp16_graph_is_half():
+    model = derived("fp16")
+    constants = Topology(model.graph).constants
+    layers = nodes(model, "Conv") + nodes(model, "Gemm")
+    assert {constants[name].data_type for layer in layers for name in layer.input[1:]} == {TensorProto.FLOAT16}
+
+
+def test_tensorrts_int8_graph_follows_its_rules():
+    model = derived("int8")
+    topology = Topology(model.graph)
+    for node in nodes(model, "QuantizeLinear") + nodes(model, "DequantizeLinear"):
+        scale, zero = map(topology.constant, node.input[1:])
+        assert scale.dtype == np.float32 and (scale > 0).all()
+        assert zero.dtype == np.int8 and not zero.any()
+    for node in nodes(model, "QuantizeLinear"):
+        weights = topology.constants.get(node.input[0])
+        assert topology.constant(node.input[1]).shape == (() if weights is None else (weights.dims[0],))
+        assert weights is not None or topology.producer[node.input[0]].op_type != "Conv"
+
+    def dequantized(node):
+        return [
+            name in topology.producer and topology.producer[name].op_type == "DequantizeLinear" for name in node.input
+        ]
+
+    stem, *convolutions = nodes(model, "Conv")
+    assert all(dequantized(conv) == [True, True, False] for conv in convolutions)
+    assert not any(flag for layer in [stem, *nodes(model, "Gemm")] for flag in dequantized(layer))
+    residuals = [add for add in nodes(model, "Add") if any(topology.producer[n].op_type == "Conv" for n in add.input)]
+    assert residuals and all(sum(dequantized(add)) == 1 for add in residuals)
+
+
+def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate(tmp_path):
+    model = derived("int8", "cpu")
+    weights = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer if len(tensor.dims) == 4]
+    assert max(np.abs(kernel.astype(int)).max() for kernel in weights) * 255 * 2 < 2**15
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    fused = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert fused["QLinearConv"] == len(nodes(model, "Conv"))
+    assert fused["QuantizeLinear"] == fused["Resize"] == 0
+
+
+@pytest.mark.parametrize(("precision", "backend"), [("fp16", "tensorrt"), ("int8", "tensorrt"), ("int8", "cpu")])
+def test_each_form_detects_what_the_model_does(precision, backend):
+    def candidates(graph):
+        backend_in_use = CpuBackend(graph, MODEL.spec, precision, MODEL.geometry(), optimize=backend == "cpu")
+        return every_candidate(backend_in_use, probe_frames())
+
+    agreement = compare(candidates(MODEL.data), candidates(derive(MODEL, precision, backend)), MODEL.spec, precision)
+    assert agreement.holds and agreement.mean_iou > 0.96
+
+
+@pytest.fixture
+def rtx():
+    pytest.importorskip(RTX)
+    return load_library([RTX])
+
+
+def test_build_writes_real_engines(rtx, cli, tmp_path):
+    sizes = []
+    for precision in ("fp32", "fp16", "int8"):
+        status, out, errors = cli("build", "face", "--precision", precision, "--out", tmp_path / "face.engine")
+        assert status == 0, errors
+        assert "checked against the CPU where it is loaded" in out
+        engine = Artifact.read(tmp_path / "face.engine")
+        assert (engine.notes["precision"], engine.notes["version"]) == (precision, rtx.version)
+        sizes.append(len(engine.data))
+    assert len(MODEL.data) / 2 < sizes[1] < len(MODEL.data) < sizes[0]  # FP16 really halves the weights
+    assert len(set(sizes)) == 3
+
+
+def test_a_real_build_of_one_shape_reports_progress(rtx):
+    phases = []
+    geometry = MODEL.geometry(320, 4, (1280, 720))
+    assert len(build_plan(rtx, derive(MODEL, "fp16", "tensorrt"), "fp16", geometry, 64, phases.append)) > 500_000
+    assert phases
+
+
+def test_a_refused_graph_carries_tensorrts_reason(rtx):
+    with pytest.raises(EngineError, match=r"could not (read|build).*\w"):
+        build_plan(rtx, derive(MODEL, "int8", "cpu"), "int8", MODEL.geometry())

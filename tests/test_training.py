@@ -1,0 +1,175 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from support import FACE, assert_finds_the_face
+
+torch = pytest.importorskip("torch")
+
+from edgeface.converters import export
+
+from edgeface import DataError, Detector, OptionError
+from edgeface.anchors import decode, make_anchors
+from edgeface.geometry import Geometry
+from edgeface.training.augment import Batches, transform_faces
+from edgeface.training.checkpoint import Checkpoint
+from edgeface.training.faces import COUNTS, MASK, POINTS
+from edgeface.training.loss import Loss, decode_boxes
+from edgeface.training.mix import Ingredient
+from edgeface.training.network import Network
+from edgeface.training.optimizer import Optimizer
+from edgeface.training.recipes import RECIPES
+from edgeface.training.store import Store
+from edgeface.training.trainer import Run, Trainer
+
+RECIPE = replace(RECIPES["face"], crop=64, batch=2, epochs=2)
+LAYOUT = RECIPE.spec.layout
+SMALL = ("--crop", 64, "--batch", 2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    torch.set_num_threads(1)  # the tensors are tiny, and spinning threads would only slow other work
+
+
+def write_set(root, photo, class_name="face"):
+    root.mkdir(exist_ok=True)
+    (root / "classes.txt").write_text(class_name)
+    for number in range(8):
+        left = 22 * number
+        cv2.imwrite(str(root / f"{number}.png"), photo[:256, left : left + 300])
+        x1, y1, x2, y2 = (FACE[0] - (left, 0, left, 0)) / (300, 256, 300, 256)
+        (root / f"{number}.txt").write_text(f"0 {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}")
+    return root
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, photo):
+    return write_set(tmp_path_factory.mktemp("data"), photo)
+
+
+@pytest.fixture(scope="module")
+def store(data, tmp_path_factory):
+    return Store([Ingredient(data)], None, tmp_path_factory.mktemp("prepared"))
+
+
+def test_the_losses_decoder_is_the_kernels():
+    raw = np.random.default_rng(0).normal(0, 0.3, (84, 16)).astype(np.float32)
+    boxes = decode_boxes(torch.tensor(raw[:, 1:5]), torch.tensor(make_anchors(LAYOUT, 64, 64)), LAYOUT).clamp(0, 64)
+    np.testing.assert_allclose(boxes, decode(raw, LAYOUT, Geometry(64, 32).place(64, 64), 0)[:, :4], atol=1e-3)
+
+
+def test_labels_follow_the_pixels(tmp_path):
+    picture = np.zeros((200, 300, 3), np.uint8)
+    cv2.ellipse(picture, (120, 90), (30, 44), 0, 0, 360, (255, 255, 255), -1)
+    cv2.imwrite(str(tmp_path / "oval.png"), picture)
+    (tmp_path / "oval.txt").write_text(f"0 {120.5 / 300} {90.5 / 200} {61 / 300} {89 / 200}")
+    batches = Batches(
+        Store([Ingredient(tmp_path, classes={"0": "face"})], None, tmp_path / ".store"), 256, 1, 640, 0, 0
+    )
+    checked = 0
+    for step in range(150):
+        (crop,), faces, _ = batches[step]
+        if (
+            len(faces) == 1
+            and (faces[0, :4] % 256 > 0).all()
+            and len(set(np.ravel([crop[::255], crop[:, ::255].swapaxes(0, 1)]))) < 4
+        ):
+            rows, columns = np.nonzero(crop.mean(axis=2) > (crop.mean(axis=2).max() + crop[0, 0].mean()) / 2)
+            assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(faces[0, :4], abs=3)
+            checked += 1
+    assert checked >= 5
+
+
+def test_mirroring_keeps_the_pictures_left_eye_first():
+    face = np.float32([[10, 10, 50, 50, 1, 20, 20, 40, 21, 30, 30, 22, 40, 38, 41, 1]])
+    mirrored = transform_faces(face, np.array([[-1.0, 0, 100], [0, 1, 0]]), (100, 100), (100, 100))
+    assert mirrored.tolist() == [[50, 10, 90, 50, 1, 60, 21, 80, 20, 70, 30, 62, 41, 78, 40, 1]]
+
+
+def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(store):
+    torch.manual_seed(0)
+    network = Network(RECIPE.architecture, LAYOUT.columns).to(memory_format=torch.channels_last)
+    optimizer, loss = Optimizer(network, 0), Loss(LAYOUT, 64, torch.device("cpu"))
+    crops, faces, owners = map(torch.from_numpy, Batches(store, 64, 4, 640, 0, 0)[0])
+    history = []
+    for step in range(50):
+        network.zero_grad()
+        losses = loss(network(crops.float()), faces, owners)
+        sum(losses.values()).backward()
+        optimizer.step(3e-3 * (1 - step / 50))
+        history.append(losses["box"].item())
+    assert history[-1] < history[0] / 4
+    assert not any(output.weight.grad[5:].any() for output in network.outputs)
+
+
+def test_a_batch_without_faces_still_teaches_the_background():
+    predictions = torch.zeros(2, 84, 16, requires_grad=True)
+    losses = Loss(LAYOUT, 64, torch.device("cpu"))(predictions, torch.empty(0, 16), torch.empty(0, dtype=torch.long))
+    sum(losses.values()).backward()
+    assert (predictions.grad[..., 0] > 0).all() and not predictions.grad[..., 1:].any()
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(store, tmp_path, monkeypatch):
+    whole = Trainer(Run(RECIPE, tmp_path / "whole"), store).train()
+    step = Trainer._step
+
+    def die_at_four(self, *batch):
+        if self._progress.step == 4:
+            raise KeyboardInterrupt
+        return step(self, *batch)
+
+    run = Run(RECIPE, tmp_path / "cut", save_every=0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "_step", die_at_four)
+        Trainer(run, store).train()
+    resumed = Checkpoint.read(Trainer(run, store).train())
+    torch.testing.assert_close(
+        resumed.network.state_dict(), Checkpoint.read(whole).network.state_dict(), rtol=0, atol=0
+    )
+    assert resumed.samples == 2 * len(store.training)
+    with pytest.raises(OptionError, match="another seed"):
+        Trainer(replace(run, seed=1), store).train()
+
+
+def test_fine_tuning_keeps_what_the_data_does_not_label(cli, data, tmp_path, photo, detector):
+    status, out, errors = cli("train", "face-finetune", "--data", data, "--out", tmp_path, "--epochs", 2, "--batch", 2)
+    assert status == 0 and "edgeface export" in out, errors
+    assert json.loads((tmp_path / "history.jsonl").read_text().splitlines()[-1])["ap"] == 1
+    assert cv2.imread(str(tmp_path / "curves.png")).std() > 0
+    tuned = Detector(export(tmp_path / "model.safetensors", tmp_path / "model.onnx", calibrate=data).path)
+    assert "wider-train" in tuned.spec.origin and "then edgeface train face-finetune" in tuned.spec.origin
+    assert_finds_the_face(tuned.detect(photo))
+    assert np.abs(tuned.detect(photo).landmarks - detector.detect(photo).landmarks).max() < 6
+
+
+def test_two_ranks_share_a_run(data, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+    command = [sys.executable, *launcher, "-m", "edgeface", "train", "face", "--data", data, "--out", tmp_path, *SMALL]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(
+        [*map(str, command), "--epochs", "1"], env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("wrote") == 1
+    assert Checkpoint.read(tmp_path / "model.safetensors").samples == 8  # two steps of two crops on each rank
+
+
+def test_a_photo_in_two_sets_is_kept_once_with_both_labels(data, tmp_path, photo):
+    masks = write_set(tmp_path / "masks", photo, "with_mask")
+    store = Store([Ingredient(data), Ingredient(masks)], "face", tmp_path / "prepared")
+    faces = np.concatenate(store.faces)
+    assert len(faces) == len(store.training) + len(store.held_out) == 8
+    assert (faces[:, MASK] == 1).all() and np.isfinite(faces[:, POINTS]).all()
+
+
+def test_unlabelled_pictures_need_a_teacher(tmp_path, photo):
+    cv2.imwrite(str(tmp_path / "visitor.png"), photo)
+    with pytest.raises(DataError, match="--teacher"):
+        Store([Ingredient(tmp_path)], None, tmp_path / ".prepared")
+    assert Store([Ingredient(tmp_path)], "face", tmp_path / ".prepared").faces[0][:, COUNTS].sum() == 1
