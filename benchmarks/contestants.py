@@ -61,18 +61,14 @@ def contestants(peers: Path, threads: int) -> list[Contestant]:
     ]
 
 
-def _fitted(frame: Pixels) -> Pixels:
-    placement = _GEOMETRY.place(*frame.shape[:2])
-    return frame[None] if placement.frame == placement.scaled == placement.padded else Frame(frame).fitted(placement)
-
-
 def _published(kind: type[Published], path: Path, threads: int, threshold: float) -> Detect:
     model = onnx.load(path)
     free_shapes(model)  # so that it pays for no padding
     network = kind(model, threads)
 
     def detect(frame: Pixels) -> Detections:
-        table = network.find_candidates(_fitted(frame), _GEOMETRY.place(*frame.shape[:2]), threshold)
+        placement = _GEOMETRY.place(*frame.shape[:2])
+        table = network.find_candidates(Frame(frame).fitted(placement), placement, threshold)
         sized = np.hstack([table[:, :2], table[:, 2:4] - table[:, :2]])
         kept = cv2.dnn.NMSBoxes(sized, table[:, 4], threshold, _HARD_NMS)  # type: ignore[arg-type]
         return Detections.from_table(table[np.array(kept, int)], _WITH_LANDMARKS)
@@ -87,7 +83,7 @@ def _opencv(path: Path, threshold: float) -> Detect:
         placement = _GEOMETRY.place(*frame.shape[:2])
         if tuple(network.getInputSize()) != placement.padded[::-1]:
             network.setInputSize(placement.padded[::-1])
-        rows = network.detect(_fitted(frame)[0])[1]
+        rows = network.detect(Frame(frame).fitted(placement)[0])[1]
         rows = np.empty((0, 15), np.float32) if rows is None else rows
         points = rows[:, :14].reshape(-1, 7, 2) * np.divide(placement.frame, placement.scaled)[::-1].astype(np.float32)
         return Detections(

@@ -15,6 +15,7 @@ from .errors import (
     ImageError,
     ModelError,
     OptionError,
+    SourceError,
     explained_imports,
 )
 
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     from .detections import Detection, Detections
     from .detector import Detector
     from .images import SAMPLE_PHOTO
+    from .streaming.stream import Step, Stream
     from .suppression import NMS
+    from .tracking import Event, Track, Tracker
 
 # ONNX Runtime's wheels report to Microsoft and store a device id, unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -41,9 +44,15 @@ __all__ = [
     "Detector",
     "EdgefaceError",
     "EngineError",
+    "Event",
     "ImageError",
     "ModelError",
     "OptionError",
+    "SourceError",
+    "Step",
+    "Stream",
+    "Track",
+    "Tracker",
 ]
 
 # Loaded on first use, so that `edgeface doctor` still runs where OpenCV is broken.
@@ -51,8 +60,13 @@ _HOMES = {
     "Detection": "detections",
     "Detections": "detections",
     "Detector": "detector",
+    "Event": "tracking",
     "NMS": "suppression",
     "SAMPLE_PHOTO": "images",
+    "Step": "streaming.stream",
+    "Stream": "streaming.stream",
+    "Track": "tracking",
+    "Tracker": "tracking",
 }
 
 if not TYPE_CHECKING:

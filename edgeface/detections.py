@@ -6,17 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import SCORE, Floats, Pixels
 from .drawing import draw
-from .errors import require_choice
+from .errors import OptionError, require_choice, require_whole
 from .images import Frame
-from .spec import Layout
+from .spec import MAX_SIZE, Layout
 
 if TYPE_CHECKING:
     from .images import Image
+
+# Where ArcFace's 112-pixel crop has the five landmarks, as x + yj.
+_RECOGNISER_POINTS = np.array([38.29 + 51.70j, 73.53 + 51.50j, 56.03 + 71.74j, 41.55 + 92.37j, 70.73 + 92.20j])
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,28 @@ class Detection:
     score: float
     landmarks: Floats | None
     masked: float | None
+
+    @property
+    def label(self) -> str:
+        """What a drawing says above the box."""
+        return f"{self.score:.2f}"
+
+    @property
+    def wears_mask(self) -> bool | None:
+        return None if self.masked is None else self.masked >= 0.5
+
+    def aligned_crop(self, image: Image, size: int = 112) -> Pixels:
+        """The face, upright and in the position that ArcFace-style recognisers expect, in the image's channel order."""
+        if self.landmarks is None or len(self.landmarks) != len(_RECOGNISER_POINTS):
+            raise OptionError("an aligned crop needs five landmarks, and this model does not give them; crop by box")
+        require_whole("size", size, 1, MAX_SIZE)
+        # As complex numbers, the least-squares rotation and scale are one division.
+        ours, wanted = self.landmarks @ (1, 1j) - (0.5 + 0.5j), _RECOGNISER_POINTS * size / 112
+        centred = ours - ours.mean()
+        turn = np.vdot(centred, wanted) / max(np.vdot(centred, centred).real, 1e-9)
+        shift = wanted.mean() - turn * ours.mean()
+        matrix = np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+        return Frame(cv2.warpAffine(Frame(image).pixels, matrix, (size, size))).to_bgr()
 
     def to_dict(self) -> dict[str, Any]:
         """Plain numbers for JSON, rounded to a hundredth of a pixel."""

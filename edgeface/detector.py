@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +22,9 @@ from .suppression import NMS
 
 if TYPE_CHECKING:
     from .images import Image
+    from .streaming.sources import SourceName
+    from .streaming.stream import Stream
+    from .tracking import Tracker
 
 
 class Detector:
@@ -107,6 +110,26 @@ class Detector:
                 results += self._run(waiting, placements)
                 waiting, placements = [], []
         return results + self._run(waiting, placements) if waiting else results
+
+    def stream(
+        self,
+        source: SourceName | Sequence[SourceName],
+        *,
+        rotate: int = 0,
+        tracker: Tracker | None = None,
+        wait: bool = False,
+    ) -> Stream:
+        """Frames, tracks and events from one source or several. Leaving the loop releases them.
+
+        Args:
+            source: A camera's index or device, a video file, a URL, a GStreamer pipeline or "csi://0".
+            rotate: Degrees clockwise that make the picture upright: 0, 90, 180 or 270.
+            tracker: The settings for tracking; each source gets a fresh tracker like it.
+            wait: Keep trying a live source that is down at the start, instead of raising SourceError.
+        """
+        from .streaming.stream import Stream
+
+        return Stream(self, source, rotate, tracker, wait)
 
     def close(self) -> None:
         """Free the backend's memory. Closing twice is harmless."""

@@ -21,7 +21,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 def draw(canvas: Pixels, detections: Iterable[Detection]) -> None:
     thickness = max(round(max(canvas.shape[:2]) / 500), 1)
     for detection in reversed(list(detections)):  # the strongest ends up on top
-        masked = detection.masked is not None and detection.masked >= 0.5
+        masked = detection.wears_mask
         colour = _MASKED if masked else _BARE
         x1, y1, x2, y2 = (round(float(value)) for value in detection.box)
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, thickness)
@@ -29,7 +29,7 @@ def draw(canvas: Pixels, detections: Iterable[Detection]) -> None:
             continue
         for x, y in [] if detection.landmarks is None else detection.landmarks:
             cv2.circle(canvas, (round(float(x)), round(float(y))), thickness + (x2 - x1) // 100, colour, cv2.FILLED)
-        caption(canvas, f"{detection.score:.2f}{' mask' if masked else ''}", (x1, y1), colour, thickness)
+        caption(canvas, f"{detection.label}{' mask' if masked else ''}", (x1, y1), colour, thickness)
 
 
 def caption(canvas: Pixels, text: str, corner: tuple[int, int], colour: tuple[int, int, int], thickness: int) -> None:

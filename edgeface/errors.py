@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 from pathlib import Path
 
+_URL_PASSWORD = re.compile(r"(\w{2}:/{1,2}[^\s:/]*:)[^\n]*@")
+_NAMED_SECRET = re.compile(r"""((?:pass|passwd|password|pwd?|token|key|secret|auth)=)("[^"]*"|'[^']*'|[^\s&]*)""", re.I)
+
+
+def redact(text: str) -> str:
+    """Without the passwords of any URLs and pipelines in it."""
+    return _NAMED_SECRET.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+
 
 class EdgefaceError(Exception):
     """Base of all edgeface errors."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))  # a camera's URL may have been given in any argument's place
 
 
 class OptionError(EdgefaceError, ValueError):
@@ -22,6 +34,10 @@ class ImageError(EdgefaceError, ValueError):
 
 class ModelError(EdgefaceError, ValueError):
     """A model file or checkpoint cannot be used."""
+
+
+class SourceError(EdgefaceError):
+    """A camera, video or stream cannot be opened."""
 
 
 class DataError(EdgefaceError, ValueError):

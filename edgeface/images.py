@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,9 +82,12 @@ class Frame:
             target[height:] = 0
             target[:height, width:] = 0
 
-    def fitted(self, placement: Placement) -> Pixels:
-        """A new batch that holds this frame alone."""
-        batch = np.empty((1, *placement.padded, 3), np.uint8)
+    def fitted(self, placement: Placement, scratch: Pixels | None = None) -> Pixels:
+        """A batch of this frame alone: the frame itself if it already fits, else in the flat `scratch` if given."""
+        if self._conversion is None and placement.frame == placement.scaled == placement.padded:
+            return np.ascontiguousarray(self.pixels[None])
+        shape = (1, *placement.padded, 3)
+        batch = np.empty(shape, np.uint8) if scratch is None else scratch[: math.prod(shape)].reshape(shape)
         self.fit(placement, batch[0])
         return batch
 
@@ -116,6 +120,8 @@ def read_header(path: Path) -> tuple[int, int, int]:
 
 
 def _decode(image: object) -> NDArray[Any]:
+    if isinstance(image, str) and "://" in image:
+        raise ImageError(f"{image} is a URL, and detect takes one picture; use detector.stream for a video source")
     if isinstance(image, str | os.PathLike):
         with _opened(Path(image)) as file:
             return _decode_file(file, image)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import logging
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from ..arrays import Floats, Pixels
+from ..arrays import Floats
 from ..artifact import Artifact
 from ..cache import Cache
-from ..geometry import Geometry, Shape
+from ..geometry import Geometry, Placement
+from ..images import Frame
 from ..model import Model
 from ..spec import INPUT, OUTPUT, ModelSpec
 
@@ -26,7 +28,7 @@ onnxruntime.disable_telemetry_events()  # for a program that loaded ONNX Runtime
 
 def make_session(graph: bytes, threads: int | None = None, optimize: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or min(_usable_cores(), _MOST_USEFUL_THREADS)
+    options.intra_op_num_threads = threads or default_threads()
     # Workers spin between the layers of one frame, and sleep between frames.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimize:
@@ -35,8 +37,9 @@ def make_session(graph: bytes, threads: int | None = None, optimize: bool = True
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def default_threads(spare: int = 0) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(min(cores - spare, _MOST_USEFUL_THREADS), 1)
 
 
 class CpuBackend:
@@ -57,11 +60,9 @@ class CpuBackend:
         self._session = make_session(graph, threads, optimize)
         self._pixels = np.empty(math.prod(self.geometry.largest) * 3, np.uint8)
 
-    def input(self, shape: Shape) -> Pixels:
-        return self._pixels[: math.prod(shape) * 3].reshape(*shape, 3)
-
-    def run(self, shape: Shape) -> Floats:
-        predictions: Floats = self._session.run([OUTPUT], {INPUT: self.input(shape)})[0]
+    def predict(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> Floats:
+        (frame,), (placement,) = frames, placements
+        predictions: Floats = self._session.run([OUTPUT], {INPUT: frame.fitted(placement, self._pixels)})[0]
         return predictions
 
     def close(self) -> None:

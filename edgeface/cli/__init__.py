@@ -8,18 +8,24 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from .. import __version__
-from ..errors import EdgefaceError, explained_imports
+from ..errors import EdgefaceError, explained_imports, redact
 
 _COMMANDS = {
-    "detect": ("edgeface.cli.detect", "find faces in pictures and folders"),
+    "detect": ("edgeface.cli.detect", "find faces in pictures, videos, cameras and streams"),
     "export": ("edgeface.converters.cli", "turn a checkpoint or a rival's weights into a model file"),
     "build": ("edgeface.cli.build", "build a TensorRT engine, into a file or the cache"),
     "eval": ("edgeface.cli.evaluate", "score a model on a labelled set"),
     "train": ("edgeface.cli.train", "train or fine-tune a model"),
     "doctor": ("edgeface.cli.doctor", "check this machine, and say how to mend what it lacks"),
 }
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,12 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (EdgefaceError, ImportError, OSError) as error:
-        print(f"edgeface: error: {error}", file=sys.stderr)
+        print(f"edgeface: error: {redact(str(error))}", file=sys.stderr)
         return 1
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="edgeface", description="Faces, landmarks and masks in camera frames.")
+    parser = _Parser(prog="edgeface", description="Faces, landmarks and masks in camera frames.")
     parser.add_argument("--version", action="version", version=f"edgeface {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in _COMMANDS.items():

@@ -43,7 +43,7 @@ class Curve:
 
     @property
     def precision(self) -> NDArray[np.float64]:
-        return self.hits / np.maximum(self.hits + self.false_hits, 1)
+        return np.asarray(self.hits / np.maximum(self.hits + self.false_hits, 1), np.float64)
 
     @property
     def average_precision(self) -> float:

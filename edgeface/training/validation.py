@@ -29,7 +29,7 @@ def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[st
         frame, faces = Frame(store.pixels(photo)), store.faces[photo]
         placement = geometry.place(frame.height, frame.width)
         with torch.autocast(device.type, torch.bfloat16):
-            predictions = network(torch.from_numpy(frame.fitted(placement)).to(device).float())
+            predictions = network(torch.tensor(frame.fitted(placement), dtype=torch.float32, device=device))
         found = NMS().suppress(
             decode(predictions[0].cpu().numpy(), spec.layout, placement, _SCORE_FLOOR), _SCORE_FLOOR
         )[0]

@@ -49,12 +49,9 @@ class PrimaryContext:
         except driver.Error as error:
             raise BackendError(f"CUDA does not start ({error}). To mend it: {gpu.driver_remedy()}") from error
 
-    def refuse_if_inherited(self) -> None:
+    def __enter__(self) -> None:
         if os.getpid() != self._process:
             raise CudaError('CUDA does not survive fork; start workers with "spawn", and make a Detector in each')
-
-    def __enter__(self) -> None:
-        self.refuse_if_inherited()
         try:
             self._context.push()
         except self.driver.Error as error:

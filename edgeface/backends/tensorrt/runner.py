@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from ...anchors import make_anchors
 from ...arrays import Floats, Pixels
 from ...errors import CudaError, EngineError
-from ...geometry import Geometry, Shape
+from ...geometry import Geometry, Placement, Shape
+from ...images import Frame
 from ...spec import INPUT, OUTPUT, ModelSpec
 from .cuda import Graph, fault, primary_context
 from .library import Library
@@ -73,15 +75,13 @@ class TensorRTBackend:
         self._memory.callback(device.free)
         return host, device
 
-    def input(self, shape: Shape) -> Pixels:
-        self._cuda.refuse_if_inherited()  # pinned memory may not be mapped in a forked child
-        buffer: Pixels = self._host_input[: math.prod(shape) * 3].reshape(*shape, 3)
-        return buffer
-
-    def run(self, shape: Shape) -> Floats:
+    def predict(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> Floats:
+        shape = (len(frames), *placements[0].padded)
         with self._cuda:
             lane = self._lanes.pop(shape, None) or self._new_lane(shape)
             self._lanes[shape] = lane  # the most recently used is last
+            for index, frame in enumerate(frames):
+                frame.fit(placements[index], lane.inputs[index])
             # The first enqueue after a change of shape does work that a capture cannot record.
             if lane.warm and lane.graph is None and self._capturing:
                 self._capture(lane)
@@ -127,7 +127,8 @@ class TensorRTBackend:
             raise EngineError(f"the engine gives predictions of shape {actual}, not its model's {expected}")
         checked("bind the input", lambda: context.set_tensor_address(INPUT, int(self._device_input)), CudaError)
         checked("bind the output", lambda: context.set_tensor_address(OUTPUT, int(self._device_output)), CudaError)
-        return _Lane(context, self.input(shape), self._host_output[: math.prod(expected)].reshape(expected))
+        inputs = self._host_input[: math.prod(shape) * 3].reshape(*shape, 3)
+        return _Lane(context, inputs, self._host_output[: math.prod(expected)].reshape(expected))
 
     def _output_shape(self, shape: Shape) -> tuple[int, int, int]:
         return shape[0], len(make_anchors(self.spec.layout, *shape[1:])), self.spec.layout.columns

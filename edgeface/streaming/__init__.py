@@ -1,0 +1,1 @@
+"""Cameras, videos and network streams, as frames with tracks and events."""
