@@ -16,6 +16,7 @@ import numpy as np
 from edgeface import SAMPLE_PHOTO, Detector, Tracker
 from edgeface.backends.cpu import default_threads
 from edgeface.images import Frame
+from edgeface.streaming.sources import parse_source
 
 _FRAMES_HELD = 100
 
@@ -36,25 +37,26 @@ def tracking_share(detector: Detector) -> str:
     )
 
 
-def decoded(video: Path) -> Iterator[cv2.typing.MatLike]:
-    capture = cv2.VideoCapture(str(video))
+def decoded(capture: cv2.VideoCapture) -> Iterator[cv2.typing.MatLike]:
     while (result := capture.read())[0]:
         yield result[1]
 
 
-def frame_rates(detector: Detector, video: Path) -> tuple[float, float, float]:
-    """Decoding alone, detection alone, and the command, by its own count, which leaves out Python's start."""
-    start = time.perf_counter()
-    count = sum(1 for _ in decoded(video))
-    decoding = count / (time.perf_counter() - start)
-    frames = [frame for _, frame in zip(range(_FRAMES_HELD), decoded(video), strict=False)]
+def frame_rates(detector: Detector, video: Path) -> list[float]:
+    """Decoding on every core; each stage alone, as the command sets it up; and the command, less Python's start."""
+    rates = []
+    for capture in (cv2.VideoCapture(str(video)), parse_source(video).open()):
+        start = time.perf_counter()
+        count = sum(1 for _ in decoded(capture))
+        rates.append(count / (time.perf_counter() - start))
+    frames = [frame for _, frame in zip(range(_FRAMES_HELD), decoded(parse_source(video).open()), strict=False)]
     start = time.perf_counter()
     for number in range(count):
         detector.detect(frames[number % len(frames)])
-    detecting = count / (time.perf_counter() - start)
+    rates.append(count / (time.perf_counter() - start))
     command = [sys.executable, "-m", "edgeface", "detect", str(video), "--events"]
     summary = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    return decoding, detecting, float(re.findall(r"([\d.]+) frames a second", summary)[0])
+    return [*rates, float(re.findall(r"([\d.]+) frames a second", summary)[0])]
 
 
 def main() -> None:
@@ -65,10 +67,10 @@ def main() -> None:
         print(tracking_share(detector))
         for video in options.videos:
             rates = np.array([frame_rates(detector, video) for _ in range(3)])
-            decoding, detecting, command = np.median(rates, axis=0)
+            flat_out, decoding, detecting, command = np.median(rates, axis=0)
             print(
-                f"{video.name}: decoding {decoding:.0f}, detection {detecting:.0f}, edgeface detect {command:.0f} "
-                f"frames a second: {command / min(decoding, detecting):.0%} of the slower stage"
+                f"{video.name}: decoding {decoding:.0f} ({flat_out:.0f} on every core), detection {detecting:.0f}, "
+                f"edgeface detect {command:.0f} frames a second: {command / min(decoding, detecting):.0%} of the slower stage"
             )
 
 

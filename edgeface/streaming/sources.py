@@ -37,6 +37,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 OPEN_SECONDS, STALL_SECONDS = 10.0, 5.0
 
+_DECODING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 16)  # one core is left for detecting
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp", "rtp", "tcp")
 _TO_APPSINK = " ! videoconvert ! video/x-raw, format=BGR ! appsink sync=false max-buffers=2"
 _CSI = (
@@ -70,7 +71,7 @@ class Source:
         # The library is always named: OpenCV would otherwise try each in turn, and print the address.
         library, parameters = {
             "camera": (cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY, []),
-            "file": (cv2.CAP_FFMPEG, []),
+            "file": (cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, _DECODING_THREADS]),
             "url": (cv2.CAP_FFMPEG, [*timeouts, cv2.CAP_PROP_N_THREADS, 1]),  # each decoding thread adds a frame of lag
             "pipeline": (cv2.CAP_GSTREAMER, timeouts),
         }[self.kind]
