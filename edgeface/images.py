@@ -165,16 +165,21 @@ def _header(file: BinaryIO, name: object) -> PIL.Image.Image:
 
 
 def _decode_file(file: BinaryIO, name: object) -> NDArray[Any]:
-    _header(file, name)
-    file.seek(0)
-    damaged = f"cannot decode {name}: it is cut short or damaged; copy or save it again"
+    """By Pillow, because JetPack's OpenCV takes a cut JPEG for a whole one, and does not turn every format upright."""
+    from PIL import ImageOps
+
+    picture = _header(file, name)
     try:
-        pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    except cv2.error as error:
-        raise ImageError(damaged) from error
-    if pixels is None:
-        raise ImageError(damaged)
-    return pixels
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+    except Exception as error:  # each format's reader fails in its own way
+        raise ImageError(f"cannot decode {name}: it is cut short or damaged ({error}); copy it again") from error
+    if picture.mode.startswith(("I", "F")):  # deeper than eight bits
+        pixels = np.asarray(picture)
+        return pixels.clip(0, 0xFFFF).astype(np.uint16) if pixels.dtype.kind == "i" else pixels
+    picture.info.pop("transparency", None)  # it is dropped in any case, and Pillow would warn
+    data = (picture if picture.mode == "RGB" else picture.convert("RGB")).tobytes("raw", "BGR")
+    return np.frombuffer(data, np.uint8).reshape(picture.height, picture.width, 3)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -73,6 +73,8 @@ def test_channel_order(detector, photo):
     assert_same(detector.detect(SAMPLE_PHOTO, color="rgb"), expected)  # a file knows its own order
     grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)
     assert_finds_the_face(detector.detect(grey))
+    for suffix in (".png", ".pgm", ".tiff"):  # an infrared camera's twelve bits
+        assert_same(detector.detect(cv2.imencode(suffix, grey.astype(np.uint16) << 4)[1]), detector.detect(grey))
     assert_same(detector.detect(grey[..., None]), detector.detect(np.dstack([grey] * 3)))
 
 

@@ -18,7 +18,9 @@ def reference(table, nms):
         for other in list(waiting) if nms.method in ("linear", "gaussian") else []:
             overlap = overlaps[best, other]
             if overlap > np.float32(nms.overlap):
-                scores[other] *= 1 - overlap if nms.method == "linear" else np.exp(-overlap * overlap / nms.sigma)
+                scores[other] *= (
+                    np.float32(1) - overlap if nms.method == "linear" else np.exp(-overlap * overlap / nms.sigma)
+                )
                 if scores[other] < np.float32(nms.min_score):
                     waiting.remove(other)
     rows, indices = [], []

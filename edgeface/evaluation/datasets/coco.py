@@ -18,14 +18,14 @@ def read_coco(path: Path, index: PictureIndex) -> list[LabelledPicture]:
         raise DataError(f"{path}, line {error.lineno}: the JSON is broken ({error.msg}); mend the file") from error
     where = "the file"
     try:
-        names = {str(category["id"]): str(category["name"]) for category in document["categories"]}
+        names = {str(category["id"]): category["name"].strip() for category in document["categories"]}
         pictures: dict[str, tuple[str, list[Label]]] = {
             str(i["id"]): (str(i["file_name"]), []) for i in document["images"]
         }
         for number, annotation in enumerate(document["annotations"], 1):
             where = f"annotation {number}"
             pictures[str(annotation["image_id"])][1].append(_label(annotation, names))
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DataError(
             f"{path}: {where} is not in COCO's form ({error!r}); it needs images, categories, and annotations "
             "with a known image_id and category_id and a bbox of four numbers"

@@ -135,6 +135,8 @@ class PictureIndex:
 
     def attach(self, labelled: Sequence[tuple[str, list[Label]]], where: Path) -> list[LabelledPicture]:
         """Pair labels with their pictures, and say how many have none."""
+        if not labelled:
+            raise DataError(f"{where} lists no pictures; export the labels again")
         found = [(name, self.find(name), labels) for name, labels in labelled]
         missing = [name for name, path, _ in found if path is None]
         if len(missing) == len(found):
