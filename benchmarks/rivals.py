@@ -13,23 +13,14 @@ from contestants import BASELINE, Contestant, contestants
 from tqdm import tqdm
 
 from edgeface.arrays import Pixels
-from edgeface.backends.gpu import find_gpu, has_nvidia_gpu
 from edgeface.cli.options import frame_size
 from edgeface.evaluation.datasets import Dataset, read_dataset
 from edgeface.evaluation.protocols import score
+from edgeface.evaluation.run import SCORE_FLOOR
 from edgeface.images import Frame
+from edgeface.latency import camera_frame, hardware
 
-_FRAMES, _TIMING_THRESHOLD, _SCORE_FLOOR = 40, 0.5, 0.02
-
-
-def camera_frame(path: Path, width: int, height: int) -> Pixels:
-    """The middle of a photo, at a camera's size."""
-    photo = Frame(path).pixels
-    scale = max(width / photo.shape[1], height / photo.shape[0])
-    matrix = np.array(
-        [[scale, 0, (width - scale * photo.shape[1]) / 2], [0, scale, (height - scale * photo.shape[0]) / 2]]
-    )
-    return np.asarray(cv2.warpAffine(photo, matrix, (width, height)), np.uint8)
+_FRAMES, _TIMING_THRESHOLD = 40, 0.5
 
 
 def median_times(entries: list[Contestant], frames: list[Pixels], rounds: int) -> list[float]:
@@ -47,15 +38,10 @@ def median_times(entries: list[Contestant], frames: list[Pixels], rounds: int) -
 
 
 def accuracy(entry: Contestant, wider: Dataset) -> str:
-    detect = entry.start(_SCORE_FLOOR)
+    detect = entry.start(SCORE_FLOOR)
     pictures = tqdm(wider.pictures, desc=entry.name, leave=False, disable=None)
     results = [(picture, detect(Frame(picture.path).pixels)) for picture in pictures]
     return " / ".join(f"{value:.1f}" for value in score(wider.form, results, {}, "face", 0).figures.values())
-
-
-def machine() -> str:
-    names = [line.partition(": ")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
-    return ", ".join([*names[:1], *([str(find_gpu())] if has_nvidia_gpu() else [])])
 
 
 def main() -> None:
@@ -81,7 +67,7 @@ def main() -> None:
     if not options.times_only:
         columns["WIDER val easy / medium / hard"] = [accuracy(entry, wider) for entry in entries]
 
-    print(f"{machine()}; {options.threads} thread(s); ONNX Runtime {version('onnxruntime')}, OpenCV {cv2.__version__}")
+    print(f"{hardware()}; {options.threads} thread(s); ONNX Runtime {version('onnxruntime')}, OpenCV {cv2.__version__}")
     print(f"Median time, and speed as a multiple of {BASELINE}; accuracy on {len(wider.pictures)} pictures\n")
     for row in (list(columns), ["---"] * len(columns), *zip(*columns.values(), strict=True)):
         print(f"| {' | '.join(row)} |")

@@ -70,7 +70,8 @@ def main() -> None:
             flat_out, decoding, detecting, command = np.median(rates, axis=0)
             print(
                 f"{video.name}: decoding {decoding:.0f} ({flat_out:.0f} on every core), detection {detecting:.0f}, "
-                f"edgeface detect {command:.0f} frames a second: {command / min(decoding, detecting):.0%} of the slower stage"
+                f"edgeface detect {command:.0f} frames a second: "
+                f"{command / min(decoding, detecting):.0%} of the slower stage"
             )
 
 

@@ -60,30 +60,31 @@ class Detector:
         if threshold is not None:
             require_fraction("threshold", threshold)
         self.nms = nms if isinstance(nms, NMS) else NMS(nms)
-        self._backend = open_backend(model, backend, precision, size, batch, frame_size, threads, Cache(cache_dir))
-        self.spec = self._backend.spec
+        self.runner = open_backend(model, backend, precision, size, batch, frame_size, threads, Cache(cache_dir))
+        """The backend itself, for measuring its stages. Only `detect` and its kin are safe between threads."""
+        self.spec = self.runner.spec
         self.threshold = self.spec.threshold if threshold is None else float(threshold)
         self._lock = threading.Lock()
         # Also runs if the detector is dropped, and at exit, while CUDA is still up.
-        self._release = weakref.finalize(self, _release, self._backend, self._lock, os.getpid())
+        self._release = weakref.finalize(self, _release, self.runner, self._lock, os.getpid())
 
     @property
     def backend(self) -> str:
-        """ "tensorrt" or "cpu": the one in use."""
-        return self._backend.name
+        """The one in use: "tensorrt" or "cpu"."""
+        return self.runner.name
 
     @property
     def precision(self) -> str:
-        return self._backend.precision
+        return self.runner.precision
 
     @property
     def size(self) -> int:
-        return self._backend.geometry.size
+        return self.runner.geometry.size
 
     def detect(self, frame: Image, color: str = "bgr") -> Detections:
         """Detect in an array, a picture file or encoded bytes. `color` is an array's channel order."""
         checked = Frame(frame, is_rgb(color))
-        return self._run([checked], [self._backend.geometry.place(checked.height, checked.width)])[0]
+        return self._run([checked], [self.runner.geometry.place(checked.height, checked.width)])[0]
 
     def detect_batch(self, frames: Iterable[Image], color: str = "bgr") -> list[Detections]:
         """What `detect` gives for each frame, in order. Neighbours of one shape share a GPU call."""
@@ -91,7 +92,7 @@ class Detector:
             isinstance(frames, np.ndarray) and _is_one_frame(frames.shape)
         ):
             raise ImageError("detect_batch takes a list of frames, but got one; use detect, or pass [frame]")
-        rgb, geometry = is_rgb(color), self._backend.geometry
+        rgb, geometry = is_rgb(color), self.runner.geometry
         results: list[Detections] = []
         waiting: list[Frame] = []
         placements: list[Placement] = []
@@ -151,7 +152,7 @@ class Detector:
         with self._lock:
             if not self._release.alive:
                 raise EdgefaceError("this detector is closed; make a new one")
-            tables = find_candidates(self._backend, frames, placements, self.threshold)
+            tables = find_candidates(self.runner, frames, placements, self.threshold)
         return [
             Detections.from_table(self.nms.suppress(table, self.threshold)[0], self.spec.layout) for table in tables
         ]

@@ -126,3 +126,20 @@ def test_a_missing_libgl_is_explained_by_doctor_and_by_import(tmp_path):
     )
     report, _, raised = out.partition("status 1")
     assert "apt install libgl1" in report and "apt install libgl1" in raised
+
+
+def test_bench_reports_latency_beside_accuracy(cli, folder):
+    (folder / "a.txt").write_text("0 0.441 0.232 0.18 0.23")
+    arguments = "--seconds", 0.05, "--frames", "320x240", "--pictures", folder, "--data", folder, "--classes", "0=face"
+    status, out, errors = cli("bench", *arguments, "--json")
+    assert status == 0, errors
+    report = json.loads(out)
+    assert report["detector"] == "face, cpu, int8, size 640" and report["frames"].startswith("320x240, batch 1")
+    assert 0 < report["call_ms"]["p50"] <= report["call_ms"]["p95"] <= report["call_ms"]["p99"]
+    assert list(report["stage_ms"]) == ["resize", "network", "decode", "nms"]
+    assert report["accuracy"]["AP face"] == 100
+
+
+def test_bench_batches_on_a_gpu(cli, fake_gpu):
+    status, out, _ = cli("bench", "--seconds", 0.05, "--batch", 2, "--size", 128, "--frame-size", "1280x720")
+    assert status == 0 and "Fake Orin" in out and "TensorRT 10.3" in out and "1280x720, batch 2" in out

@@ -73,7 +73,7 @@ def test_labels_follow_the_pixels(tmp_path):
         Store([Ingredient(tmp_path, classes={"0": "face"})], None, tmp_path / ".store"), 256, 1, 640, 0, 0
     )
     checked = 0
-    for step in range(150):
+    for step in range(0, 300, 2):
         (crop,), faces, _ = batches[step]
         if (
             len(faces) == 1
@@ -95,12 +95,12 @@ def test_mirroring_keeps_the_pictures_left_eye_first():
 def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(store):
     torch.manual_seed(0)
     network = Network(RECIPE.architecture, LAYOUT.columns).to(memory_format=torch.channels_last)
-    optimizer, loss = Optimizer(network, 0), Loss(LAYOUT, 64, torch.device("cpu"))
+    optimizer, loss = Optimizer(network, 0), Loss(LAYOUT, torch.device("cpu"))
     crops, faces, owners = map(torch.from_numpy, Batches(store, 64, 4, 640, 0, 0)[0])
     history = []
     for step in range(50):
         network.zero_grad()
-        losses = loss(network(crops.float()), faces, owners)
+        losses = loss(network(crops.float()), faces, owners, 64)
         sum(losses.values()).backward()
         optimizer.step(3e-3 * (1 - step / 50))
         history.append(losses["box"].item())
@@ -110,7 +110,7 @@ def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(
 
 def test_a_batch_without_faces_still_teaches_the_background():
     predictions = torch.zeros(2, 84, 16, requires_grad=True)
-    losses = Loss(LAYOUT, 64, torch.device("cpu"))(predictions, torch.empty(0, 16), torch.empty(0, dtype=torch.long))
+    losses = Loss(LAYOUT, torch.device("cpu"))(predictions, torch.empty(0, 16), torch.empty(0, dtype=torch.long), 64)
     sum(losses.values()).backward()
     assert (predictions.grad[..., 0] > 0).all() and not predictions.grad[..., 1:].any()
 

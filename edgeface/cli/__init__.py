@@ -17,6 +17,7 @@ _COMMANDS = {
     "detect": ("edgeface.cli.detect", "find faces in pictures, videos, cameras and streams"),
     "export": ("edgeface.converters.cli", "turn a checkpoint or a rival's weights into a model file"),
     "build": ("edgeface.cli.build", "build a TensorRT engine, into a file or the cache"),
+    "bench": ("edgeface.cli.bench", "measure latency from frame to boxes on this machine"),
     "eval": ("edgeface.cli.evaluate", "score a model on a labelled set"),
     "train": ("edgeface.cli.train", "train or fine-tune a model"),
     "doctor": ("edgeface.cli.doctor", "check this machine, and say how to mend what it lacks"),

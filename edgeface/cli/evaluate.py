@@ -6,16 +6,11 @@ import argparse
 import json
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ..evaluation.classes import parse_classes
 from ..evaluation.datasets import read_dataset
-from ..evaluation.protocols import meanings_for, score
+from ..evaluation.run import evaluate
 from ..files import check_writable, write_atomically
-from ..prefetch import prefetch
 from .options import add_detector_options, make_detector
-
-_SCORE_FLOOR = 0.02
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,13 +28,8 @@ def run(options: argparse.Namespace) -> int:
         check_writable(path)
     dataset = read_dataset(options.data)
     with make_detector(options) as detector:
-        task, threshold = detector.spec.task, detector.threshold
-        meanings = meanings_for(dataset, parse_classes(options.classes), task)
-        detector.threshold = min(_SCORE_FLOOR, threshold)  # curves need the weak detections too
-        pending = prefetch(lambda picture: detector.detect(picture.path), dataset.pictures)
-        bar = tqdm(pending, total=len(dataset.pictures), unit="picture", leave=False, disable=None)
-        results = [(picture, found.result()) for picture, found in bar]
-    scores = score(dataset.form, results, meanings, task, threshold)
+        evaluation = evaluate(detector, dataset, parse_classes(options.classes))
+    scores = evaluation.scores
 
     settings = {
         "model": options.model,
@@ -48,15 +38,14 @@ def run(options: argparse.Namespace) -> int:
         "size": detector.size,
         "nms": detector.nms.method,
         "data": str(options.data),
-        "pictures": len(results),
+        "pictures": len(dataset.pictures),
     }
     report = json.dumps({**settings, "scores": {name: round(value, 2) for name, value in scores.figures.items()}})
     if options.json:
         print(report)
     else:
         print(", ".join(f"{name} {value}" for name, value in settings.items()))
-        width = max(map(len, scores.figures), default=0)
-        print("\n".join(f"{name:<{width}}  {value:5.1f}%" for name, value in scores.figures.items()))
+        print(scores)
 
     if options.out or options.mistakes:
         from ..evaluation.pictures import contact_sheet, plot
@@ -67,5 +56,5 @@ def run(options: argparse.Namespace) -> int:
                 options.out / "curves.png", plot(scores, f"{Path(options.model).stem} on {options.data.name}")
             )
     if options.mistakes:
-        write_atomically(options.mistakes, contact_sheet(results, meanings, task, threshold))
+        write_atomically(options.mistakes, contact_sheet(evaluation))
     return 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ from ..arrays import Floats, Pixels, pairwise_iou, sides
 from ..drawing import caption
 from ..images import Frame
 from .metrics import FALSE_HIT, HIT, match
-from .protocols import Results, Scores, sought
+from .protocols import Scores, sought
+from .run import Evaluation
 
 _TILE, _ACROSS, _ROWS = 128, 8, 3
 _MISS_COLOUR, _FALSE_HIT_COLOUR = (66, 228, 240), (167, 121, 204)
@@ -47,12 +47,12 @@ class _Mistake(NamedTuple):
     text: str
 
 
-def contact_sheet(results: Results, meanings: Mapping[str, str], task: str, threshold: float) -> bytes:
+def contact_sheet(evaluation: Evaluation) -> bytes:
     """Above, the largest labels that were missed at the threshold; below, the most confident false hits."""
     misses, false_hits = [], []
-    for picture, everything in results:
-        found = everything[everything.scores >= threshold]
-        relevant, counted = sought(picture, meanings, task)
+    for picture, everything in evaluation.results:
+        found = everything[everything.scores >= evaluation.threshold]
+        relevant, counted = sought(picture, evaluation.meanings, evaluation.task)
         boxes = picture.boxes[relevant]
         outcomes, nearest = match(pairwise_iou(found.boxes, boxes), counted[relevant])
         missed = counted[relevant] & ~np.isin(np.arange(len(boxes)), nearest[outcomes == HIT])

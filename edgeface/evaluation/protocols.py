@@ -33,6 +33,10 @@ class Scores:
     roc: bool = False
     """Whether the curves are customarily drawn against false hits, not as precision over recall."""
 
+    def __str__(self) -> str:
+        width = max(map(len, self.figures), default=0)
+        return "\n".join(f"{name:<{width}}  {value:5.1f}%" for name, value in self.figures.items())
+
 
 def meanings_for(dataset: Dataset, classes: Mapping[str, str], task: str) -> dict[str, str]:
     """Settled before any detection, so that a wrong set or class name is refused at once."""

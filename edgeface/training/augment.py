@@ -1,9 +1,10 @@
-"""Training samples: zoomed, tilted and relit views of the photos, up to four to a crop."""
+"""Training samples: zoomed, tilted and relit views of the photos, several to a crop."""
 
 from __future__ import annotations
 
 import math
 import random
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -12,9 +13,14 @@ from ..arrays import Floats, Pixels, areas, sides
 from .faces import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
 from .store import Store
 
-_SINGLE_VIEW = 0.35  # the rest are mosaics, which show the network more faces for the same work
+_SINGLE_VIEW, _CLOSE_UP = (
+    0.2,
+    0.33,
+)  # of the usual and of the wide crops; the rest are mosaics, which show the network more faces for the same work
 _NATURAL_ZOOM = 0.55  # views near the scale at which the photo would be detected; the rest are zoomed to a face
-_MOST_ZOOM = 3.0
+_MOST_ZOOM = 3.5
+_CLOSE_UP_TRIES = 8  # to draw a photo with a face that can fill the crop
+_WIDE = 1.6  # the wide crops' side, over the usual one's
 _SMALLEST_FACE = 4  # pixels; smaller ones are neither faces nor background
 _LEAST_VISIBLE = 0.3
 _GREY = np.array([0.114, 0.587, 0.299])
@@ -26,26 +32,28 @@ class Batches:
 
     def __init__(self, store: Store, crop: int, batch: int, size: int, seed: int, rank: int) -> None:
         self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, size, (seed, rank)
-        self._noise = np.random.default_rng(seed).normal(size=(2 * crop, 2 * crop, 3)).astype(np.float32)
+        self._wide = round(crop * _WIDE / 32) * 32
+        self._noise = np.random.default_rng(seed).normal(size=(2 * self._wide, 2 * self._wide, 3)).astype(np.float32)
 
     def __getitem__(self, step: int) -> tuple[Pixels, Floats, np.typing.NDArray[np.int64]]:
         """The crops, all their faces, and the crop that each face is in."""
         dice = random.Random(f"{self._key} {step}")
-        crops = np.empty((self._batch, self._crop, self._crop, 3), np.uint8)
+        # Every other batch has fewer, wider crops, in which a face that fills a frame is seen whole.
+        side = self._wide if step % 2 else self._crop
+        count = max(round(self._batch * (self._crop / side) ** 2), 1)
+        crops = np.empty((count, side, side, 3), np.uint8)
         tables = [self._fill(crop, dice) for crop in crops]
-        return crops, np.concatenate(tables), np.repeat(np.arange(self._batch), [len(table) for table in tables])
+        return crops, np.concatenate(tables), np.repeat(np.arange(count), [len(table) for table in tables])
 
     def _fill(self, crop: Pixels, dice: random.Random) -> Floats:
-        side = self._crop
-        tiles = [(0, 0, side, side)]
-        if dice.random() > _SINGLE_VIEW:
-            y = round(side * dice.uniform(0.3, 0.7))
-            tiles = []
-            for top, bottom in ((0, y), (y, side)):
-                x = round(side * dice.uniform(0.3, 0.7))
-                tiles += (
-                    [(0, top, x, bottom), (x, top, side, bottom)] if dice.random() < 0.7 else [(0, top, side, bottom)]
-                )
+        side = len(crop)
+        single, most_parts = (_SINGLE_VIEW, 2) if side == self._crop else (_CLOSE_UP, 3)
+        parts = 1 if dice.random() < single else most_parts
+        tiles = [
+            (left, top, right, bottom)
+            for top, bottom in _spans(side, parts, dice)
+            for left, right in _spans(side, parts if dice.random() < 0.7 else max(parts - 1, 1), dice)
+        ]
         tables = []
         for left, top, right, bottom in tiles:
             faces = self._draw_view(crop[top:bottom, left:right], len(tiles) == 1, dice)
@@ -56,7 +64,11 @@ class Batches:
 
     def _draw_view(self, tile: Pixels, alone: bool, dice: random.Random) -> Floats:
         store = self._store
-        photo = store.draw(dice.random())
+        close_up = alone and len(tile) > self._crop
+        for _ in range(_CLOSE_UP_TRIES if close_up else 1):
+            photo = store.draw(dice.random())
+            if close_up and sides(store.faces[photo]).max(initial=0) * _MOST_ZOOM >= len(tile):
+                break
         pixels, faces = store.pixels(photo), store.faces[photo]
         height, width = tile.shape[:2]
         matrix = self._choose_view(pixels, faces, (width, height), alone, dice)
@@ -75,18 +87,21 @@ class Batches:
         extent = np.array(pixels.shape[1::-1], float)
         scale = self._size / extent.max() * _log_uniform(dice, 0.55, 1.7)
         focus = extent * (dice.random(), dice.random())
+        close_up = alone and tile[0] > self._crop
         counted = np.flatnonzero(faces[:, COUNTS])
         if len(counted) and dice.random() < 0.92:
-            box = faces[counted[dice.randrange(len(counted))], BOX]
-            face, focus = max(float(sides(box)), 1), (box[:2] + box[2:]) / 2
-            largest = 1.45 * self._crop if alone else 0.75 * min(tile)
-            if dice.random() > _NATURAL_ZOOM or face * scale > largest:
-                scale = min(_log_uniform(dice, largest / 10 if alone else 9, largest) / face, _MOST_ZOOM)
+            chosen = counted[sides(faces[counted]).argmax() if close_up else dice.randrange(len(counted))]
+            face, focus = max(float(sides(faces[chosen])), 1), (faces[chosen, :2] + faces[chosen, 2:4]) / 2
+            largest = (1.05 if alone else 0.75) * min(tile)
+            smallest = largest / 2.4 if close_up else largest / 10 if alone else 9
+            if close_up or dice.random() > _NATURAL_ZOOM or face * scale > largest:
+                scale = min(_log_uniform(dice, smallest, largest) / face, _MOST_ZOOM)
         scale = max(scale, 0.8 * float((tile / extent).max()))  # a tile that is mostly border teaches little
 
         # Keep the window on the photo where it fits, except now and then, to cut faces at the frame's edge.
         window = np.array(tile) / scale
-        centre = focus + window * (dice.uniform(-0.42, 0.42), dice.uniform(-0.42, 0.42))
+        reach = 0.2 if close_up else 0.42
+        centre = focus + window * (dice.uniform(-reach, reach), dice.uniform(-reach, reach))
         if dice.random() < 0.85:
             centre = np.clip(
                 centre, np.minimum(window / 2, extent - window / 2), np.maximum(window / 2, extent - window / 2)
@@ -139,6 +154,11 @@ def transform_faces(
     visible = areas(moved)
     moved[:, COUNTS] *= (visible >= _LEAST_VISIBLE * areas(whole)) & (visible >= _SMALLEST_FACE**2)
     return moved[visible > 0]
+
+
+def _spans(side: int, parts: int, dice: random.Random) -> list[tuple[int, int]]:
+    cuts = [round(side * (index + dice.uniform(-0.35, 0.35)) / parts) for index in range(1, parts)]
+    return list(pairwise([0, *cuts, side]))
 
 
 def _log_uniform(dice: random.Random, low: float, high: float) -> float:

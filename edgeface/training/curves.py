@@ -25,6 +25,7 @@ def write_curves(history: list[dict[str, float]], folder: Path) -> None:
             if rows := [row for row in history if name in row]:
                 axes.plot([row["samples"] for row in rows], [row[name] for row in rows], ".-", label=name)
                 axes.legend()
+        axes.ticklabel_format(axis="x", scilimits=(0, 4))
         axes.grid(alpha=0.3)
     picture = io.BytesIO()
     figure.savefig(picture, format="png")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -42,28 +44,29 @@ def _iou(first: Tensor, second: Tensor) -> Tensor:
 class Loss:
     """Quality focal loss on scores, DIoU on boxes, L1 on landmarks and cross-entropy on masks."""
 
-    def __init__(self, layout: Layout, crop: int, device: torch.device) -> None:
-        self._layout, self._crop = layout, crop
-        self._anchors = torch.tensor(make_anchors(layout, crop, crop), device=device)
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self._layout = layout
+        self._anchors = cache(lambda crop: torch.tensor(make_anchors(layout, crop, crop), device=device))
         steps = torch.arange(-1, 2, device=device)
         self._neighbours = torch.cartesian_prod(steps, steps)
 
-    def __call__(self, predictions: Tensor, faces: Tensor, crops: Tensor) -> dict[str, Tensor]:
-        rows = predictions.flatten(0, 1)
-        count = len(self._anchors)
+    def __call__(self, predictions: Tensor, faces: Tensor, owners: Tensor, crop: int) -> dict[str, Tensor]:
+        """`owners` has the batch's index for each face, and `crop` is the pictures' side."""
+        rows, anchors = predictions.flatten(0, 1), self._anchors(crop)
+        count = len(anchors)
         with torch.no_grad():
-            candidates, allowed = self._candidates(faces)
-            places = candidates + crops[:, None] * count
-            overlaps = _iou(decode_boxes(rows[places, 1:5], self._anchors[candidates], self._layout), faces[:, None])
+            candidates, allowed = self._candidates(faces, crop)
+            places = candidates + owners[:, None] * count
+            overlaps = _iou(decode_boxes(rows[places, 1:5], anchors[candidates], self._layout), faces[:, None])
             counts = faces[:, COUNTS, None] > 0
             chosen = self._choose(overlaps, rows[places, 0], allowed & counts)
-            owners, columns = chosen.nonzero(as_tuple=True)
-            positives, quality = places[owners, columns], overlaps[owners, columns]
+            takers, columns = chosen.nonzero(as_tuple=True)
+            positives, quality = places[takers, columns], overlaps[takers, columns]
             # An anchor that two faces want goes to the one that it fits better.
             order = quality.argsort(descending=True, stable=True)
             order = order[positives[order].argsort(stable=True)]
             first = order[torch.diff(positives[order], prepend=positives.new_full((1,), -1)) != 0]
-            positives, quality, targets = positives[first], quality[first], faces[owners[first]]
+            positives, quality, targets = positives[first], quality[first], faces[takers[first]]
 
             wanted, weights = torch.zeros_like(rows[:, 0]), torch.ones_like(rows[:, 0])
             weights[places[allowed & ~counts]] = 0
@@ -73,16 +76,16 @@ class Loss:
         focus = (logits.sigmoid() - wanted).square() * weights
         score = (functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus).sum()
         losses = {"score": score / max(len(positives), len(predictions))}
-        losses.update(self._face_losses(rows[positives], self._anchors[positives % count], targets))
+        losses.update(self._face_losses(rows[positives], anchors[positives % count], targets))
         return {name: _WEIGHTS[name] * value for name, value in losses.items()}
 
-    def _candidates(self, faces: Tensor) -> tuple[Tensor, Tensor]:
+    def _candidates(self, faces: Tensor, crop: int) -> tuple[Tensor, Tensor]:
         """The 3x3 cells around each face's centre on every level, and whether each may answer for it."""
         centres, side = _centre(faces), _area(faces).sqrt()
         halves = (faces[:, 2:4] - faces[:, :2]) / 2
         indices, allowed, start = [], [], 0
         for number, level in enumerate(self._layout.levels):
-            across = self._crop // level.stride
+            across = crop // level.stride
             cells = (centres / level.stride).long().clamp(0, across - 1)[:, None] + self._neighbours
             distance = ((cells + 0.5) * level.stride - centres[:, None]).abs()
             near = (distance <= halves[:, None].clamp(min=0.75 * level.stride)) & (cells >= 0) & (cells < across)

@@ -67,7 +67,7 @@ class Trainer:
         self._network = self._start.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self._network).eval().requires_grad_(False)
         self._optimizer = Optimizer(self._network, run.recipe.decay)
-        self._loss = Loss(self._start.spec.layout, run.recipe.crop, self._device)
+        self._loss = Loss(self._start.spec.layout, self._device)
         self._progress = _Progress()
         self._state_file = run.folder / "state.safetensors"
         # The budget may change between starts; anything else would make it another run.
@@ -145,7 +145,7 @@ class Trainer:
         step, done = self._progress.step, self._done()
         with torch.autocast(self._device.type, torch.bfloat16):
             predictions = runnable(crops.bfloat16())  # exact: bf16 holds every whole number up to 256
-        losses = self._loss(predictions, faces, owners)
+        losses = self._loss(predictions, faces, owners, crops.shape[1])
         self._network.zero_grad()
         torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
         if not nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True).isfinite():

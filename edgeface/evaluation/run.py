@@ -1,0 +1,37 @@
+"""Runs a detector over a labelled set."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from ..detector import Detector
+from ..prefetch import prefetch
+from .datasets import Dataset
+from .protocols import Results, Scores, meanings_for, score
+
+SCORE_FLOOR = 0.02  # curves need the weak detections too
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    results: Results
+    meanings: Mapping[str, str]
+    task: str
+    threshold: float
+
+
+def evaluate(detector: Detector, dataset: Dataset, classes: Mapping[str, str]) -> Evaluation:
+    task, threshold = detector.spec.task, detector.threshold
+    meanings = meanings_for(dataset, classes, task)
+    detector.threshold = min(SCORE_FLOOR, threshold)
+    try:
+        pending = prefetch(lambda picture: detector.detect(picture.path), dataset.pictures)
+        bar = tqdm(pending, total=len(dataset.pictures), unit="picture", leave=False, disable=None)
+        results = [(picture, found.result()) for picture, found in bar]
+    finally:
+        detector.threshold = threshold
+    return Evaluation(score(dataset.form, results, meanings, task, threshold), results, meanings, task, threshold)
