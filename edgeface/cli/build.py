@@ -14,10 +14,12 @@ from ..backends.tensorrt.engines import GPU_PRECISION, EngineOrder, load_engine
 from ..backends.tensorrt.library import RTX, load_library
 from ..cache import Cache
 from ..errors import BackendError, CacheError, OptionError
-from ..files import check_writable
+from ..files import check_writable, same_file
 from ..model import Model
 from ..spec import PRECISIONS
 from .options import add_shape_options
+
+_MODEL_SUFFIXES = (".onnx", ".safetensors", ".pth")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     model = Model.open(options.model)
     geometry = model.geometry(options.size, options.batch, options.frame_size)
-    if options.out and options.out.suffix.lower() in (".onnx", ".safetensors", ".pth"):
+    if options.out and (options.out.suffix.lower() in _MODEL_SUFFIXES or same_file(options.out, Path(model.name))):
         raise OptionError(f"{options.out} is a model's name, which an engine must not replace; end it in .engine")
     try:
         gpu = find_gpu()

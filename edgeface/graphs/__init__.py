@@ -9,13 +9,14 @@ import onnx
 from ..errors import ModelError
 from ..model import Model
 from ..spec import METADATA_KEY, ModelSpec
-from .half import convert_to_half
 from .int8 import quantize_for_cpu, quantize_for_tensorrt, tensors_to_calibrate
 
 
 def derive(model: Model, precision: str, backend: str) -> bytes:
     graph = onnx.load_from_string(model.data)
     if precision == "fp16":
+        from .half import convert_to_half  # slow to import, and a start on the CPU does not need it
+
         convert_to_half(graph)
     elif precision == "int8":
         if not model.spec.ranges or not model.spec.ranges.keys() >= set(tensors_to_calibrate(graph)):

@@ -80,6 +80,15 @@ class Network(nn.Module):
         return torch.cat(predictions, dim=1)
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bf16 where the hardware has it; emulated, it is many times slower than FP32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
 def _output(width: int, columns: int) -> nn.Linear:
     layer = nn.Linear(width, columns)
     nn.init.normal_(layer.weight, std=0.01)

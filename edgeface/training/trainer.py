@@ -26,7 +26,7 @@ from .augment import Batches
 from .checkpoint import Checkpoint, read_tensors, write_tensors
 from .curves import write_curves
 from .loss import Loss
-from .network import Network
+from .network import Network, mixed_precision
 from .optimizer import Optimizer
 from .recipes import Recipe
 from .store import Store
@@ -143,8 +143,8 @@ class Trainer:
 
     def _step(self, runnable: nn.Module, crops: Tensor, faces: Tensor, owners: Tensor) -> dict[str, Tensor]:
         step, done = self._progress.step, self._done()
-        with torch.autocast(self._device.type, torch.bfloat16):
-            predictions = runnable(crops.bfloat16())  # exact: bf16 holds every whole number up to 256
+        with mixed_precision(self._device):
+            predictions = runnable(crops.float())
         losses = self._loss(predictions, faces, owners, crops.shape[1])
         self._network.zero_grad()
         torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]

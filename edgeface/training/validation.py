@@ -13,6 +13,7 @@ from ..images import Frame
 from ..spec import ModelSpec
 from ..suppression import NMS
 from .faces import COUNTS, MASK, POINTS
+from .network import mixed_precision
 from .store import Store
 
 _MOST_PHOTOS = 1000
@@ -28,7 +29,7 @@ def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[st
     for photo in store.held_out[:: len(store.held_out) // _MOST_PHOTOS + 1]:
         frame, faces = Frame(store.pixels(photo)), store.faces[photo]
         placement = geometry.place(frame.height, frame.width)
-        with torch.autocast(device.type, torch.bfloat16):
+        with mixed_precision(device):
             predictions = network(torch.tensor(frame.fitted(placement), dtype=torch.float32, device=device))
         found = NMS().suppress(
             decode(predictions[0].cpu().numpy(), spec.layout, placement, _SCORE_FLOOR), _SCORE_FLOOR
