@@ -64,6 +64,13 @@ class CudaError(BackendError):
     """The GPU failed while it was in use."""
 
 
+def explain(error: object) -> str:
+    """One line for a person, also for the errors that the operating system words."""
+    if isinstance(error, OSError) and error.filename:
+        return redact(f"cannot use {error.filename}: {error.strerror}; check the path, its permissions and the disk")
+    return redact(str(error))
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise OptionError(f"{name} must be one of {', '.join(choices)}; got {value!r}")

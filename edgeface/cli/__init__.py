@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
-from ..errors import EdgefaceError, explained_imports, redact
+from ..errors import EdgefaceError, explain, explained_imports, redact
 
 _COMMANDS = {
     "detect": ("edgeface.cli.detect", "find faces in pictures, videos, cameras and streams"),
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (EdgefaceError, ImportError, OSError) as error:
-        print(f"edgeface: error: {redact(str(error))}", file=sys.stderr)
+        print(f"edgeface: error: {explain(error)}", file=sys.stderr)
         return 1
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from ..errors import OptionError
+from ..errors import OptionError, explain
 
 Key = TypeVar("Key")
 
@@ -28,7 +28,7 @@ def say(*lines: str, to_stderr: bool = False) -> None:
 
 
 def complain(error: object) -> None:
-    say(f"edgeface: error: {error}", to_stderr=True)
+    say(f"edgeface: error: {explain(error)}", to_stderr=True)
 
 
 def count(number: int, noun: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import OptionError, require_whole
 from ..evaluation.classes import MEANINGS, parse_classes
+from ..training.checkpoint import Checkpoint
 from ..training.mix import read_mix
 from ..training.recipes import RECIPES
 from ..training.store import Store
@@ -46,6 +47,9 @@ def run(options: argparse.Namespace) -> int:
         raise OptionError(
             f"--crop must be a multiple of {recipe.spec.layout.alignment} from 64 to 2048; got {recipe.crop}"
         )
+
+    if recipe.start is not None:
+        Checkpoint.read(recipe.start)  # refused now, not after minutes of preparing photos
 
     mix = read_mix(options.data, options.root, parse_classes(options.classes))
     store = Store(mix, options.teacher, options.prepared or options.out / "prepared")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import cv2
 
 from ..errors import SourceError
-from .sources import Source
+from .sources import Source, silence_decoders
 
 ROTATIONS = {0: None, 90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 _FRAMES_AHEAD = 4
@@ -98,6 +98,7 @@ class Reader:
                 _log.warning(
                     "%s %s; reconnecting", self.source.name, "was cut, or stalled" if self._count else "is down"
                 )
+                silence_decoders()
                 delay, said = _FIRST_RETRY, True
             self._stopping.wait(delay)
             delay = min(2 * delay, _SLOWEST_RETRY)

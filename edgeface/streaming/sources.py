@@ -64,8 +64,7 @@ class Source:
 
     def open(self) -> cv2.VideoCapture:
         if self.secret:  # both libraries quote the address in some of their complaints
-            os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-            getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4 has it at the top
+            silence_decoders()
         timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, int(OPEN_SECONDS * 1000)]
         timeouts += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, int(STALL_SECONDS * 1000)]
         # The library is always named: OpenCV would otherwise try each in turn, and print the address.
@@ -84,6 +83,12 @@ class Source:
 
     def failure(self) -> SourceError:
         return SourceError(f"cannot read the {self.kind} {self.name}: {_REMEDIES[self.kind]}")
+
+
+def silence_decoders() -> None:
+    """Turn off OpenCV's and FFmpeg's own logs. They have no setting for one capture alone."""
+    os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4 has it at the top
 
 
 def is_stream(text: str) -> bool:
