@@ -8,7 +8,10 @@ from setuptools import Extension, find_packages, setup
 kernels = [
     # Fused multiply-adds would make overlaps, and so the kept boxes, differ between x86 and Arm.
     Extension(
-        f"edgeface._kernels.{path.stem}", [str(path)], language="c++", extra_compile_args=["-O3", "-g0", "-ffp-contract=off"]
+        f"edgeface._kernels.{path.stem}",
+        [str(path)],
+        language="c++",
+        extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
     )
     for path in sorted(Path("csrc").glob("*.pyx"))
 ]
