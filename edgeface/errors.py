@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from pathlib import Path
 
+JETSON_RELEASE = Path("/etc/nv_tegra_release")
 _URL_PASSWORD = re.compile(r"(\w{2}:/{1,2}[^\s:/]*:)[^\n]*@")
 _NAMED_SECRET = re.compile(r"""((?:pass|passwd|password|pwd?|token|key|secret|auth)=)("[^"]*"|'[^']*'|[^\s&]*)""", re.I)
 
@@ -87,7 +88,7 @@ def require_fraction(name: str, value: object) -> None:
 
 
 def on_jetson() -> bool:
-    return Path("/etc/nv_tegra_release").exists()
+    return JETSON_RELEASE.exists()
 
 
 def import_remedy(error: ImportError) -> str:

@@ -45,5 +45,14 @@ def check_writable(path: Path) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """The files in and below a folder, in order, without hidden ones such as macOS's `._` twins."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts) and not path.is_dir()
+    )
+
+
 def same_file(first: Path, second: Path) -> bool:
     return first.exists() and second.exists() and first.samefile(second)

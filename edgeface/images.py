@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .arrays import Pixels
 from .errors import ImageError
+from .files import visible_files
 from .geometry import Placement
 
 if TYPE_CHECKING:
@@ -99,14 +100,7 @@ class Frame:
 
 
 def find_pictures(folder: Path) -> list[Path]:
-    """The pictures in and below a folder, in order, without hidden files such as macOS's `._` twins."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    return [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES]
 
 
 def read_header(path: Path) -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from .. import __version__
-from ..errors import EdgefaceError, explained_imports, on_jetson
+from ..errors import JETSON_RELEASE, EdgefaceError, explained_imports, on_jetson
 
 _JETPACK_OF_L4T = {32: "4", 35: "5", 36: "6", 38: "7", 39: "7"}
 
@@ -87,7 +87,7 @@ def _cache() -> str:
     return str(cache.folder)
 
 
-def _jetpack(release_file: Path = Path("/etc/nv_tegra_release")) -> str:
+def _jetpack(release_file: Path = JETSON_RELEASE) -> str:
     if not release_file.exists():
         return "not a Jetson"
     release = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", release_file.read_text())

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from ..errors import DataError, OptionError, require_choice
 
-MEANINGS = ("face", "bare", "masked", "ignore", "person", "background")
+FACE_MEANINGS = ("face", "bare", "masked")
+MEANINGS = (*FACE_MEANINGS, "ignore", "person", "background")
 """A face of unknown mask state; one without a mask; one with; a region left out; a whole person; anything else."""
 
 _USUAL = {

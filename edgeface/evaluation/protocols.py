@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Flags, Floats, areas, pairwise_iou, sides
 from ..detections import Detections
 from ..errors import DataError
-from .classes import resolve_classes
+from .classes import FACE_MEANINGS, resolve_classes
 from .datasets import Dataset, LabelledPicture
 from .datasets.faces import WIDER_SUBSETS
 from .metrics import Curve, Tally
@@ -22,7 +22,6 @@ _SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, math.inf)}  # side
 _WIDER_THRESHOLDS = 1000
 _FDDB_FALSE_HITS = (100, 500, 1000)
 _COLUMNS_PER_BOX = 64  # an ellipse's overlap is integrated over this many strips
-_FACE_MEANINGS = ("face", "bare", "masked")
 
 
 @dataclass
@@ -43,7 +42,7 @@ def meanings_for(dataset: Dataset, classes: Mapping[str, str], task: str) -> dic
     if dataset.form == "unlabelled":
         raise DataError(f"{dataset.path} has no label files; give a set in WIDER, FDDB, MTFL, VOC, YOLO or COCO form")
     meanings = resolve_classes((label.name for p in dataset.pictures for label in p.labels), classes, dataset.path)
-    if not {"person", *_FACE_MEANINGS} & set(meanings.values()) or (
+    if not {"person", *FACE_MEANINGS} & set(meanings.values()) or (
         task != "face" and "person" not in meanings.values()
     ):
         raise DataError(f"{dataset.path} has no labels that a {task} model can be scored on; check --classes")
@@ -53,7 +52,7 @@ def meanings_for(dataset: Dataset, classes: Mapping[str, str], task: str) -> dic
 def sought(picture: LabelledPicture, meanings: Mapping[str, str], task: str) -> tuple[Flags, Flags]:
     """Which labels a model of this task answers for, and which of those count."""
     kinds = np.array([meanings[label.name] for label in picture.labels], str)
-    wanted = np.isin(kinds, _FACE_MEANINGS if task == "face" else ("person",))
+    wanted = np.isin(kinds, FACE_MEANINGS if task == "face" else ("person",))
     return wanted | (kinds == "ignore"), wanted & ~picture.ignored
 
 
@@ -64,7 +63,7 @@ def score(form: str, results: Results, meanings: Mapping[str, str], task: str, t
         return _fddb(results)
     if form == "mtfl":
         return _landmarks(results)
-    if task == "face" and not set(_FACE_MEANINGS) & set(meanings.values()):
+    if task == "face" and not set(FACE_MEANINGS) & set(meanings.values()):
         return _false_faces(results, meanings, threshold)
     scores = _classes(results, meanings, task)
     if (

@@ -13,10 +13,8 @@ from ..arrays import Floats, Pixels, areas, sides
 from .faces import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
 from .store import Store
 
-_SINGLE_VIEW, _CLOSE_UP = (
-    0.2,
-    0.33,
-)  # of the usual and of the wide crops; the rest are mosaics, which show the network more faces for the same work
+# Shares of the usual and of the wide crops. The rest are mosaics, which show more faces for the same work.
+_SINGLE_VIEW, _CLOSE_UP = 0.2, 0.33
 _NATURAL_ZOOM = 0.55  # views near the scale at which the photo would be detected; the rest are zoomed to a face
 _MOST_ZOOM = 3.5
 _CLOSE_UP_TRIES = 8  # to draw a photo with a face that can fill the crop
@@ -71,7 +69,7 @@ class Batches:
                 break
         pixels, faces = store.pixels(photo), store.faces[photo]
         height, width = tile.shape[:2]
-        matrix = self._choose_view(pixels, faces, (width, height), alone, dice)
+        matrix = self._choose_view(pixels, faces, (width, height), alone, close_up, dice)
         # Our coordinates put pixel centres at halves; OpenCV's put them at whole numbers.
         centred = matrix.copy()
         centred[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
@@ -82,12 +80,11 @@ class Batches:
         return transform_faces(faces, matrix, (width, height), pixels.shape[1::-1])
 
     def _choose_view(
-        self, pixels: Pixels, faces: Floats, tile: tuple[int, int], alone: bool, dice: random.Random
+        self, pixels: Pixels, faces: Floats, tile: tuple[int, int], alone: bool, close_up: bool, dice: random.Random
     ) -> np.typing.NDArray[np.float64]:
         extent = np.array(pixels.shape[1::-1], float)
         scale = self._size / extent.max() * _log_uniform(dice, 0.55, 1.7)
         focus = extent * (dice.random(), dice.random())
-        close_up = alone and tile[0] > self._crop
         counted = np.flatnonzero(faces[:, COUNTS])
         if len(counted) and dice.random() < 0.92:
             chosen = counted[sides(faces[counted]).argmax() if close_up else dice.randrange(len(counted))]

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from ..arrays import Floats, Pixels, sides
 from ..errors import DataError, ImageError
-from ..evaluation.classes import resolve_classes
+from ..evaluation.classes import FACE_MEANINGS, resolve_classes
 from ..evaluation.datasets import LabelledPicture, read_dataset
 from ..files import write_atomically
 from ..images import Frame
@@ -98,7 +98,7 @@ def _jobs(mix: Sequence[Ingredient], has_teacher: bool) -> Iterator[_Job]:
         dataset = read_dataset(ingredient.path)
         names = (label.name for picture in dataset.pictures for label in picture.labels)
         meanings = resolve_classes(names, ingredient.classes, ingredient.path)
-        has_faces = bool({"face", "bare", "masked"} & set(meanings.values()))
+        has_faces = bool(set(FACE_MEANINGS) & set(meanings.values()))
         for picture in dataset.pictures:
             partial = ingredient.labels == "partial" or dataset.form in ("unlabelled", "mtfl")
             if "person" in meanings.values() and not has_faces:

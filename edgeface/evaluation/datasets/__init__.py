@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from ...errors import DataError
+from ...files import visible_files
 from ...images import find_pictures
 from .coco import read_coco
 from .faces import read_fddb, read_mtfl, read_wider_text, read_wider_val
@@ -28,8 +29,7 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     if not pictures:
         raise DataError(f"there are no pictures in {root}; give the folder that holds both pictures and labels")
     index = PictureIndex(pictures)
-    everything = sorted(root.rglob("*")) if given.is_dir() else [given]
-    visible = [file for file in everything if not any(part.startswith(".") for part in file.relative_to(root).parts)]
+    visible = [file for file in visible_files(root) if given.is_dir() or file == given]
 
     def named(*endings: str) -> list[Path]:
         return [file for file in visible if file.name.lower().endswith(endings)]
