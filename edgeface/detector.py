@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .backends.base import Backend, find_candidates
+from .backends.base import Backend, Transfer, find_candidates
 from .backends.choice import open_backend
 from .cache import Cache
 from .detections import Detections, is_rgb
@@ -41,6 +41,8 @@ class Detector:
         batch: Most frames that `detect_batch` gives a GPU at once; 1 by default.
         frame_size: The camera's (width, height), for an engine of one fixed shape.
         cache_dir: Where engines are kept; else $EDGEFACE_CACHE, else the user's cache folder.
+        memory: "copy" moves frames to the GPU's memory; "mapped" lets the GPU read and write the host's.
+        resize: Whether the "cpu" or the "gpu" shrinks large frames. Like `memory`, it matters only with TensorRT.
     """
 
     def __init__(
@@ -56,10 +58,13 @@ class Detector:
         batch: int | None = None,
         frame_size: tuple[int, int] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
+        memory: str = "copy",
+        resize: str = "cpu",
     ) -> None:
         if threshold is not None:
             require_fraction("threshold", threshold)
         self.nms = nms if isinstance(nms, NMS) else NMS(nms)
+        self.transfer = Transfer(memory, resize)
         self.runner = open_backend(model, backend, precision, size, batch, frame_size, threads, Cache(cache_dir))
         """The backend itself, for measuring its stages. Only `detect` and its kin are safe between threads."""
         self.spec = self.runner.spec

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..anchors import decode
 from ..arrays import Floats
+from ..errors import require_choice
 from ..geometry import Geometry, Placement
 from ..images import Frame
 from ..spec import ModelSpec
+
+MEMORIES = ("copy", "mapped")
+RESIZERS = ("cpu", "gpu")
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """How frames reach a GPU. Engines do not depend on it, and the CPU backend ignores it."""
+
+    memory: str = "copy"
+    resize: str = "cpu"
+
+    def __post_init__(self) -> None:
+        require_choice("memory", self.memory, MEMORIES)
+        require_choice("resize", self.resize, RESIZERS)
 
 
 class Backend(Protocol):

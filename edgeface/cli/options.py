@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 
+from ..backends.base import MEMORIES, RESIZERS, Transfer
 from ..backends.choice import BACKENDS
 from ..detector import Detector
 from ..spec import PRECISIONS
@@ -32,9 +33,15 @@ def add_detector_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=float, help="lowest score to report (default: the model's own)")
     parser.add_argument("--nms", choices=METHODS, default=NMS.method, help="default: %(default)s")
     parser.add_argument("--threads", type=int, help="CPU threads (default: up to four)")
+    parser.add_argument(
+        "--memory", choices=MEMORIES, default=Transfer.memory, help="how a GPU gets frames (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--resize", choices=RESIZERS, default=Transfer.resize, help="what shrinks large frames (default: %(default)s)"
+    )
     add_shape_options(parser)
 
 
 def make_detector(options: argparse.Namespace) -> Detector:
     names = "model", "backend", "precision", "size", "threshold", "nms", "threads", "batch", "frame_size", "cache_dir"
-    return Detector(**{name: getattr(options, name) for name in names})
+    return Detector(**{name: getattr(options, name) for name in (*names, "memory", "resize")})
