@@ -7,14 +7,14 @@ import json
 from pathlib import Path
 
 from ..evaluation.classes import parse_classes
-from ..evaluation.datasets import read_dataset
+from ..evaluation.datasets import FORMS, read_dataset
 from ..evaluation.run import evaluate
 from ..files import check_writable, write_atomically
 from .options import add_detector_options, make_detector
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, help="a set's folder, in WIDER, FDDB, MTFL, VOC, YOLO or COCO form")
+    parser.add_argument("data", type=Path, help=f"a set's folder, in {FORMS} form")
     parser.add_argument("--classes", help="name=meaning pairs, such as 0=bare,1=masked or '*=background'")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     parser.add_argument("--out", type=Path, help="a folder for scores.json and curves.png")

@@ -51,8 +51,13 @@ class Curve:
         envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
         return float(np.sum(np.diff(self.recall, prepend=0) * envelope))
 
-    def recall_at(self, false_hits: int) -> float:
+    def recall_at(self, false_hits: float) -> float:
         return float(self.recall[self.false_hits <= false_hits].max(initial=0))
+
+    def log_average_miss_rate(self, pictures: int) -> float:
+        """The geometric mean of the miss rate at nine points from 0.01 to 1 false hit for each picture."""
+        misses = [1 - self.recall_at(pictures * rate) for rate in np.logspace(-2, 0, 9)]
+        return float(np.prod(misses) ** (1 / len(misses)))
 
 
 @dataclass

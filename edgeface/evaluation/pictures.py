@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..arrays import Floats, Pixels, pairwise_iou, sides
@@ -23,8 +24,11 @@ _MOST_FALSE_HITS = 2000
 
 
 def plot(scores: Scores, title: str) -> bytes:
-    figure = Figure(figsize=(5.5, 4.5), layout="constrained")
-    axes = figure.add_subplot(ylim=(0, 1.01))
+    panels = 2 if scores.pictures else 1
+    figure = Figure(figsize=(5.5 * panels, 4.5), layout="constrained")
+    if scores.pictures:
+        _draw_misses(figure.add_subplot(1, panels, 2), scores)
+    axes = figure.add_subplot(1, panels, 1, ylim=(0, 1.01))
     axes.set_title(title, parse_math=False)
     for name, curve in scores.curves.items():
         if scores.roc:
@@ -38,6 +42,16 @@ def plot(scores: Scores, title: str) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130)
     return picture.getvalue()
+
+
+def _draw_misses(axes: Axes, scores: Scores) -> None:
+    """The DET curve."""
+    for name, curve in scores.curves.items():
+        label = f"{name}: log-average {100 * curve.log_average_miss_rate(scores.pictures):.1f}%"
+        axes.loglog(curve.false_hits / scores.pictures, 100 * (1 - curve.recall), label=label)
+    axes.set(xlabel="false hits for each picture", ylabel="miss rate, %", xlim=(1e-3, 10), ylim=(1, 100))
+    axes.legend(loc="lower left")
+    axes.grid(alpha=0.3, which="both")
 
 
 class _Mistake(NamedTuple):

@@ -11,8 +11,9 @@ import numpy as np
 from ..arrays import Flags, Floats, areas, pairwise_iou, sides
 from ..detections import Detections
 from ..errors import DataError
+from . import caltech
 from .classes import FACE_MEANINGS, resolve_classes
-from .datasets import Dataset, LabelledPicture
+from .datasets import FORMS, Dataset, LabelledPicture
 from .datasets.faces import WIDER_SUBSETS
 from .metrics import Curve, Tally
 
@@ -31,6 +32,8 @@ class Scores:
     curves: dict[str, Curve] = field(default_factory=dict)
     roc: bool = False
     """Whether the curves are customarily drawn against false hits, not as precision over recall."""
+    pictures: int = 0
+    """If the curves are also drawn as miss rate against false hits for each picture: how many pictures count."""
 
     def __str__(self) -> str:
         width = max(map(len, self.figures), default=0)
@@ -40,7 +43,7 @@ class Scores:
 def meanings_for(dataset: Dataset, classes: Mapping[str, str], task: str) -> dict[str, str]:
     """Settled before any detection, so that a wrong set or class name is refused at once."""
     if dataset.form == "unlabelled":
-        raise DataError(f"{dataset.path} has no label files; give a set in WIDER, FDDB, MTFL, VOC, YOLO or COCO form")
+        raise DataError(f"{dataset.path} has no label files; give a set in {FORMS} form")
     meanings = resolve_classes((label.name for p in dataset.pictures for label in p.labels), classes, dataset.path)
     if not {"person", *FACE_MEANINGS} & set(meanings.values()) or (
         task != "face" and "person" not in meanings.values()
@@ -63,6 +66,8 @@ def score(form: str, results: Results, meanings: Mapping[str, str], task: str, t
         return _fddb(results)
     if form == "mtfl":
         return _landmarks(results)
+    if task == "person":
+        return _people(form, results, meanings)
     if task == "face" and not set(FACE_MEANINGS) & set(meanings.values()):
         return _false_faces(results, meanings, threshold)
     scores = _classes(results, meanings, task)
@@ -85,6 +90,23 @@ def _wider(results: Results) -> Scores:
                 tally.add(found.scores, overlaps, np.array([subset in label.subsets for label in picture.labels]))
     curves = {subset: tally.curve(_WIDER_THRESHOLDS) for subset, tally in tallies.items()}
     return Scores({f"AP {subset}": 100 * curve.average_precision for subset, curve in curves.items()}, curves)
+
+
+def _people(form: str, results: Results, meanings: Mapping[str, str]) -> Scores:
+    if form == "caltech":
+        tally = Tally()
+        for picture, found in results:
+            relevant, counted = sought(picture, meanings, "person")
+            caltech.add_picture(tally, found.boxes, found.scores, picture.boxes[relevant], counted[relevant])
+        scores = Scores(curves={"person": tally.curve()} if tally.labels else {})
+    else:
+        scores = _classes(results, meanings, "person")
+    if not scores.curves:
+        raise DataError("every person in this set is marked as ignored, so there is nothing to score; use another set")
+    scores.pictures = len(results)
+    miss_rate = scores.curves["person"].log_average_miss_rate(len(results))
+    scores.figures = {"log-average miss rate": 100 * miss_rate, **scores.figures}
+    return scores
 
 
 def _fddb(results: Results) -> Scores:

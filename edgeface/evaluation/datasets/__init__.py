@@ -11,10 +11,13 @@ from ...images import find_pictures
 from .coco import read_coco
 from .faces import read_fddb, read_mtfl, read_wider_text, read_wider_val
 from .labels import Dataset, Label, LabelledPicture, PictureIndex
+from .pedestrians import pedestrian_form, read_caltech, read_inria
 from .voc import read_voc
 from .yolo import read_yolo
 
-__all__ = ["Dataset", "Label", "LabelledPicture", "read_dataset"]
+__all__ = ["FORMS", "Dataset", "Label", "LabelledPicture", "read_dataset"]
+
+FORMS = "VOC, YOLO, COCO, WIDER, FDDB, MTFL, INRIA or Caltech"
 
 
 def read_dataset(path: str | os.PathLike[str]) -> Dataset:
@@ -45,6 +48,8 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     if files := named(".xml"):
         return Dataset("voc", given, read_voc(files, index))
     if files := [file for file in named(".txt") if index.find(str(file))]:
+        if form := pedestrian_form(files):
+            return Dataset(form, given, (read_inria if form == "inria" else read_caltech)(files, index))
         return Dataset("yolo", given, read_yolo(files, named("classes.txt", ".names", ".yaml", ".yml"), index))
     if files := named(".json"):
         return Dataset("coco", given, read_coco(_only(files), index))

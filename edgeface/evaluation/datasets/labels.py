@@ -17,6 +17,7 @@ from ...arrays import Flags, Floats
 from ...errors import DataError
 from ...images import read_header
 
+_EMPTY_FOLDERS = {"negatives", "neg", "background"}
 _log = logging.getLogger("edgeface")
 
 
@@ -146,6 +147,19 @@ class PictureIndex:
                 "%s: left out %d labelled pictures that are missing, such as %s", where, len(missing), missing[0]
             )
         return [LabelledPicture(path, labels) for _, path, labels in found if path is not None]
+
+    def with_negatives(self, pictures: list[LabelledPicture]) -> list[LabelledPicture]:
+        """Add the pictures whose folder says that they show nobody, and say how many others have no labels."""
+        known = {picture.path for picture in pictures}
+        others = [path for path in self.paths if path not in known]
+        if unlabelled := [path for path in others if path.parent.name.lower() not in _EMPTY_FOLDERS]:
+            _log.warning(
+                "left out %d pictures without a label file, such as %s; if they show nobody, move them to a folder "
+                "named negatives",
+                len(unlabelled),
+                unlabelled[0],
+            )
+        return pictures + [LabelledPicture(path) for path in others if path.parent.name.lower() in _EMPTY_FOLDERS]
 
 
 def upright_size(path: Path) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,6 @@ from xml.etree import ElementTree
 from ...errors import DataError
 from ...images import read_header
 from .labels import Label, LabelledPicture, PictureIndex, read_text
-
-_EMPTY_FOLDERS = {"negatives", "neg", "background"}
-_log = logging.getLogger("edgeface")
 
 
 def read_voc(files: list[Path], index: PictureIndex) -> list[LabelledPicture]:
@@ -32,18 +28,7 @@ def read_voc(files: list[Path], index: PictureIndex) -> list[LabelledPicture]:
         if picture := index.find(str(file)):
             labels = _turned_upright(labels, root, picture)
         labelled.append((str(file), labels))
-    pictures = index.attach(labelled, files[0].parent)
-
-    known = {picture.path for picture in pictures}
-    others = [path for path in index.paths if path not in known]
-    if unlabelled := [path for path in others if path.parent.name.lower() not in _EMPTY_FOLDERS]:
-        _log.warning(
-            "left out %d pictures without an XML file, such as %s; if they show nobody, move them to a folder "
-            "named negatives",
-            len(unlabelled),
-            unlabelled[0],
-        )
-    return pictures + [LabelledPicture(path) for path in others if path.parent.name.lower() in _EMPTY_FOLDERS]
+    return index.with_negatives(index.attach(labelled, files[0].parent))
 
 
 def _label(element: ElementTree.Element, where: str) -> Label:
