@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
-import resource
-import time
+import math
+import multiprocessing
+import sys
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from copy import copy
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-import cv2
-import numpy as np
-import onnxruntime
+from tqdm import tqdm
 
-from .. import __version__
-from ..backends.tensorrt.library import load_library
-from ..errors import ImageError, OptionError
-from ..evaluation.classes import parse_classes
-from ..images import MAX_PIXELS, SAMPLE_PHOTO, find_pictures
-from ..latency import call_times, camera_frame, hardware, stage_times
-from .options import add_detector_options, frame_size, make_detector
+from ..errors import EdgefaceError, OptionError, explain, require_choice
+from ..files import check_writable, write_atomically
+from .bench_output import comparison_table, listing, name_of, plot
+from .bench_run import Report, measure
+from .options import add_detector_options, frame_size
 
-_MOST_FRAMES = 8  # few, so that they add little to the peak memory
+_COMPARABLE = (
+    *("model", "backend", "precision", "memory", "resize", "threads"),
+    *("size", "batch", "frames", "frame-size", "threshold", "nms"),
+)
+_MOST_SETTINGS = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,51 +36,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seconds", type=float, default=5.0, help="how long to time for (default: %(default)s)")
     parser.add_argument("--data", type=Path, help="a labelled set, to print this very engine's accuracy too")
     parser.add_argument("--classes", help="as for `edgeface eval`")
+    parser.add_argument(
+        "--compare",
+        nargs="+",
+        action="append",
+        metavar=("OPTION", "VALUE"),
+        help="measure each value, as in --compare precision fp16 int8; repeat it for every combination",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--out", type=Path, help="a folder for bench.json and bench.png; needs matplotlib")
     add_detector_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    width, height = options.frames or options.frame_size or (640, 480)
-    if not 0 < width * height <= MAX_PIXELS or not 0 < options.seconds <= 3600:
-        raise OptionError(f"--frames must have 1 to {MAX_PIXELS:,} pixels, and --seconds be over 0 and up to 3600")
-    paths = find_pictures(options.pictures) if options.pictures else [SAMPLE_PHOTO]
-    if not paths:
-        raise ImageError(f"there are no pictures in {options.pictures}; check the folder")
-    frames = [camera_frame(path, width, height) for path in paths[:: -(-len(paths) // _MOST_FRAMES)]]
-    batch, start = options.batch or 1, time.perf_counter()
-    with make_detector(options) as detector:
-        detector.detect(frames[0])
-        first = time.perf_counter() - start
-        times = call_times(detector, frames, batch, options.seconds)
-        library = f"ONNX Runtime {onnxruntime.__version__}" if detector.backend == "cpu" else str(load_library())
-        report: dict[str, Any] = {
-            "hardware": hardware(),
-            "versions": f"edgeface {__version__}, {library}, OpenCV {cv2.__version__}",
-            "detector": f"{options.model}, {detector.backend}, {detector.precision}, size {detector.size}",
-            "frames": f"{width}x{height}, batch {batch}, {len(times)} calls",
-            "call_ms": {f"p{rank}": float(np.percentile(times, rank)) for rank in (50, 95, 99)},
-            "stage_ms": stage_times(detector, frames, options.seconds / 5),
-            "frames_per_second": 1000 * batch / float(np.mean(times)),
-            "first_detection_ms": 1000 * first,
-            "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
-        }
-        if options.data:
-            from ..evaluation.datasets import read_dataset
-            from ..evaluation.run import evaluate
+    settings = _settings(options) if options.compare else []
+    if options.out:
+        if find_spec("matplotlib") is None:  # not imported yet, as it would count in the peak memory
+            raise ImportError("--out draws its plot with matplotlib, which is not installed", name="matplotlib")
+        check_writable(options.out / "bench.json")
+    if settings:
+        bar = tqdm(settings, unit="setting", leave=False, disable=None)
+        reports = [{"setting": values, **_measure_apart(setting)} for values, setting in bar]
+    else:
+        reports = [measure(options)]
 
-            report["accuracy"] = evaluate(
-                detector, read_dataset(options.data), parse_classes(options.classes)
-            ).scores.figures
-    print(
-        json.dumps(report)
-        if options.json
-        else "\n".join(f"{name:<20}{_shown(value)}" for name, value in report.items())
-    )
-    return 0
+    text = json.dumps(reports if settings else reports[0])
+    measured = [report for report in reports if "error" not in report]
+    if options.json:
+        print(text)
+    elif measured:
+        print(comparison_table(measured) if settings else listing(reports[0]))
+    for report in reports:
+        if "error" in report:
+            print(f"edgeface: error: {name_of(report)}: {report['error']}", file=sys.stderr)
+    if options.out and measured:
+        write_atomically(options.out / "bench.json", text.encode() + b"\n")
+        write_atomically(options.out / "bench.png", plot(measured))
+    return 0 if len(measured) == len(reports) else 1
 
 
-def _shown(value: object) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {number:.3g}" for name, number in value.items())
-    return f"{value:.0f}" if isinstance(value, float) else str(value)
+def _settings(options: argparse.Namespace) -> list[tuple[dict[str, str], argparse.Namespace]]:
+    """The values and options of each combination, all checked before any is measured."""
+    names = [name for name, *_ in options.compare]
+    for name, *values in options.compare:
+        require_choice("the option to compare", name, _COMPARABLE)
+        if not values or names.count(name) > 1:
+            raise OptionError(f"give --compare {name} once, with its values, as in --compare precision fp16 int8")
+    if (count := math.prod(len(values) for _, *values in options.compare)) > _MOST_SETTINGS:
+        raise OptionError(f"--compare makes {count} combinations, and takes up to {_MOST_SETTINGS}; give fewer values")
+    parser = argparse.ArgumentParser(exit_on_error=False)
+    add_arguments(parser)
+    settings = []
+    for combination in itertools.product(*(values for _, *values in options.compare)):
+        chosen = dict(zip(names, combination, strict=True))
+        try:
+            setting = parser.parse_args([f"--{name}={value}" for name, value in chosen.items()], copy(options))
+        except argparse.ArgumentError as error:
+            raise OptionError(f"cannot compare: {error}") from error
+        settings.append((chosen, setting))
+    return settings
+
+
+def _measure_apart(options: argparse.Namespace) -> Report:
+    """In a fresh process, so that the peak memory and the first detection are this setting's own."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(measure, options).result()
+    except BrokenExecutor:
+        return {"error": "its process died, perhaps for want of memory; run this setting alone to see why"}
+    except (EdgefaceError, OSError) as error:
+        return {"error": explain(error)}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .. import __version__
 from ..errors import JETSON_RELEASE, EdgefaceError, explained_imports, on_jetson
+from ..jetson import power_mode
 
 _JETPACK_OF_L4T = {32: "4", 35: "5", 36: "6", 38: "7", 39: "7"}
 
@@ -34,6 +35,8 @@ def run(options: argparse.Namespace) -> int:
         _check("TensorRT", lambda: str(load_library())),
         _check("pycuda", lambda: load_pycuda() and str(import_module("pycuda").VERSION_TEXT)),
     ]
+    if on_jetson():
+        _show("power mode", power_mode())
     if not all(needed):
         _show("backend", "none, until the lacks above are mended")
     elif has_gpu and all(for_gpu):
