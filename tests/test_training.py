@@ -16,9 +16,9 @@ from edgeface.converters import export
 from edgeface import DataError, Detector, OptionError
 from edgeface.anchors import decode, make_anchors
 from edgeface.geometry import Geometry
-from edgeface.training.augment import Batches, transform_faces
+from edgeface.training.augment import Batches, Views, transform_faces
 from edgeface.training.checkpoint import Checkpoint
-from edgeface.training.faces import COUNTS, MASK, POINTS
+from edgeface.training.targets import COUNTS, MASK, POINTS
 from edgeface.training.loss import Loss, decode_boxes
 from edgeface.training.mix import Ingredient
 from edgeface.training.network import Network
@@ -70,7 +70,7 @@ def test_labels_follow_the_pixels(tmp_path):
     cv2.imwrite(str(tmp_path / "oval.png"), picture)
     (tmp_path / "oval.txt").write_text(f"0 {120.5 / 300} {90.5 / 200} {61 / 300} {89 / 200}")
     batches = Batches(
-        Store([Ingredient(tmp_path, classes={"0": "face"})], None, tmp_path / ".store"), 256, 1, 640, 0, 0
+        Store([Ingredient(tmp_path, classes={"0": "face"})], None, tmp_path / ".store"), 256, 1, 640, 0, 0, Views()
     )
     checked = 0
     for step in range(0, 300, 2):
@@ -96,7 +96,7 @@ def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(
     torch.manual_seed(0)
     network = Network(RECIPE.architecture, LAYOUT.columns).to(memory_format=torch.channels_last)
     optimizer, loss = Optimizer(network, 0), Loss(LAYOUT, torch.device("cpu"))
-    crops, faces, owners = map(torch.from_numpy, Batches(store, 64, 4, 640, 0, 0)[0])
+    crops, faces, owners = map(torch.from_numpy, Batches(store, 64, 4, 640, 0, 0, Views())[0])
     history = []
     for step in range(50):
         network.zero_grad()

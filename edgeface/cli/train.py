@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         Checkpoint.read(recipe.start)  # refused now, not after minutes of preparing photos
 
     mix = read_mix(options.data, options.root, parse_classes(options.classes))
-    store = Store(mix, options.teacher, options.prepared or options.out / "prepared")
+    store = Store(mix, options.teacher, options.prepared or options.out / "prepared", recipe.spec.task)
     origin = f"edgeface train {options.recipe} on {', '.join(ingredient.path.resolve().name for ingredient in mix)}"
     if options.teacher:
         origin += f", in part model-labelled by {Path(options.teacher).stem}"

@@ -4,33 +4,49 @@ from __future__ import annotations
 
 import math
 import random
+from dataclasses import dataclass
 from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from ..arrays import Floats, Pixels, areas, sides
-from .faces import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
+from .targets import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
 from .store import Store
 
-# Shares of the usual and of the wide crops. The rest are mosaics, which show more faces for the same work.
-_SINGLE_VIEW, _CLOSE_UP = 0.2, 0.33
-_NATURAL_ZOOM = 0.55  # views near the scale at which the photo would be detected; the rest are zoomed to a face
 _MOST_ZOOM = 3.5
-_CLOSE_UP_TRIES = 8  # to draw a photo with a face that can fill the crop
-_WIDE = 1.6  # the wide crops' side, over the usual one's
+_TRIES = 8  # to draw a photo that suits the view
 _SMALLEST_FACE = 4  # pixels; smaller ones are neither faces nor background
 _LEAST_VISIBLE = 0.3
 _GREY = np.array([0.114, 0.587, 0.299])
 _INFRARED = np.array([0.05, 0.15, 0.8])  # skin is bright in the near infrared, most like the red channel
 
 
+@dataclass(frozen=True)
+class Views:
+    single: float = 0.2
+    close_up: float = 0.33
+    """Shares of the usual and of the wide crops. The rest are mosaics, which show more for the same work."""
+    wide: float = 1.6
+    """The wide crops' side, over the usual one's."""
+    natural: float = 0.55
+    """The share of views near the scale at which the photo would be detected; the rest are zoomed to a target."""
+    smallest: float = 9
+    """The least side to which a target is zoomed, in pixels."""
+    fill: float = 1.0
+    """Scales the greatest; a tall target leaves a view sooner than a square one."""
+    tilt: float = 32
+    """Degrees."""
+    empty: float = 1.0
+    """The chance that a photo without targets is used when it is drawn."""
+
+
 class Batches:
     """Batch `step` depends on nothing but the seed, the step and the rank, so a resumed run sees the same ones."""
 
-    def __init__(self, store: Store, crop: int, batch: int, size: int, seed: int, rank: int) -> None:
+    def __init__(self, store: Store, crop: int, batch: int, size: int, seed: int, rank: int, views: Views) -> None:
         self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, size, (seed, rank)
-        self._wide = round(crop * _WIDE / 32) * 32
+        self._views, self._wide = views, round(crop * views.wide / 32) * 32
         self._noise = np.random.default_rng(seed).normal(size=(2 * self._wide, 2 * self._wide, 3)).astype(np.float32)
 
     def __getitem__(self, step: int) -> tuple[Pixels, Floats, np.typing.NDArray[np.int64]]:
@@ -45,8 +61,8 @@ class Batches:
 
     def _fill(self, crop: Pixels, dice: random.Random) -> Floats:
         side = len(crop)
-        single, most_parts = (_SINGLE_VIEW, 2) if side == self._crop else (_CLOSE_UP, 3)
-        parts = 1 if dice.random() < single else most_parts
+        single = self._views.single if side == self._crop else self._views.close_up
+        parts = 1 if dice.random() < single else 2 * side // self._crop
         tiles = [
             (left, top, right, bottom)
             for top, bottom in _spans(side, parts, dice)
@@ -63,9 +79,10 @@ class Batches:
     def _draw_view(self, tile: Pixels, alone: bool, dice: random.Random) -> Floats:
         store = self._store
         close_up = alone and len(tile) > self._crop
-        for _ in range(_CLOSE_UP_TRIES if close_up else 1):
+        for _ in range(_TRIES):
             photo = store.draw(dice.random())
-            if close_up and sides(store.faces[photo]).max(initial=0) * _MOST_ZOOM >= len(tile):
+            largest = sides(store.faces[photo]).max(initial=0)
+            if largest * _MOST_ZOOM >= len(tile) if close_up else largest or dice.random() < self._views.empty:
                 break
         pixels, faces = store.pixels(photo), store.faces[photo]
         height, width = tile.shape[:2]
@@ -89,9 +106,9 @@ class Batches:
         if len(counted) and dice.random() < 0.92:
             chosen = counted[sides(faces[counted]).argmax() if close_up else dice.randrange(len(counted))]
             face, focus = max(float(sides(faces[chosen])), 1), (faces[chosen, :2] + faces[chosen, 2:4]) / 2
-            largest = (1.05 if alone else 0.75) * min(tile)
-            smallest = largest / 2.4 if close_up else largest / 10 if alone else 9
-            if close_up or dice.random() > _NATURAL_ZOOM or face * scale > largest:
+            largest = (1.05 if alone else 0.75) * self._views.fill * min(tile)
+            smallest = largest / 2.4 if close_up else largest / 10 if alone else self._views.smallest
+            if close_up or dice.random() > self._views.natural or face * scale > largest:
                 scale = min(_log_uniform(dice, smallest, largest) / face, _MOST_ZOOM)
         scale = max(scale, 0.8 * float((tile / extent).max()))  # a tile that is mostly border teaches little
 
@@ -103,7 +120,7 @@ class Batches:
             centre = np.clip(
                 centre, np.minimum(window / 2, extent - window / 2), np.maximum(window / 2, extent - window / 2)
             )
-        angle = math.radians(dice.uniform(-32, 32)) if dice.random() < 0.2 else 0.0
+        angle = math.radians(dice.uniform(-self._views.tilt, self._views.tilt)) if dice.random() < 0.2 else 0.0
         stretch = _log_uniform(dice, 0.92, 1.08)
         cosine, sine = math.cos(angle), math.sin(angle)
         linear = np.array([[cosine, -sine], [sine, cosine]]) * (scale * stretch * dice.choice((1, -1)), scale / stretch)

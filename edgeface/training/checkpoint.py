@@ -6,6 +6,7 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -41,8 +42,8 @@ class Checkpoint:
     """Both count all the training that led here, earlier runs included."""
 
     def write(self, path: Path) -> None:
-        # BatchNorm's variances can exceed FP16's range, and vectors take little room.
-        tensors = {name: t.half() if t.ndim > 1 else t for name, t in self.network.state_dict().items()}
+        # BatchNorm's variances can exceed FP16's range, and only the weights take room.
+        tensors = {name: t.half() if t.ndim in (2, 4) else t for name, t in self.network.state_dict().items()}
         training = {"architecture": asdict(self.architecture), "samples": self.samples, "seconds": self.seconds}
         write_tensors(path, tensors, {METADATA_KEY: self.spec.to_json(), "training": json.dumps(training)})
 
@@ -55,7 +56,9 @@ class Checkpoint:
         spec = ModelSpec.from_json(metadata[METADATA_KEY], path)
         try:
             training = json.loads(metadata["training"])
-            architecture = Architecture(**{name: tuple(value) for name, value in training["architecture"].items()})
+            fields: dict[str, Any] = training["architecture"]
+            fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
+            architecture = Architecture(**fields)
             network = Network(architecture, spec.layout.columns)
             network.load_state_dict(tensors)
             return cls(network, architecture, spec, training["samples"], training["seconds"])

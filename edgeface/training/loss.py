@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ..anchors import make_anchors
 from ..spec import Layout
-from .faces import BOX, COUNTS, MASK, POINTS
+from .targets import BOX, COUNTS, MASK, POINTS
 
 _WEIGHTS = {"score": 1.0, "box": 2.0, "landmarks": 3.0, "mask": 0.4}
 _MOST_ANCHORS = 10
@@ -114,12 +114,14 @@ class Loss:
         side = _area(truth).sqrt()
         detailed = side >= _SMALLEST_WITH_DETAIL
 
-        known = detailed & ~targets[:, POINTS].isnan().any(dim=1)
-        cells = anchors[known, None]
-        points = cells[..., :2] + rows[known, POINTS].view(-1, 5, 2) * cells[..., 2:] * self._layout.centre_variance
-        errors = (points.flatten(1) - targets[known, POINTS]).abs().mean(dim=1) / side[known]
-
-        known = detailed & ~targets[:, MASK].isnan()
-        masks = functional.binary_cross_entropy_with_logits(rows[known, MASK], targets[known, MASK], reduction="none")
-        each = {"box": 1 - _iou(boxes, truth) + distance, "landmarks": errors, "mask": masks}
+        each = {"box": 1 - _iou(boxes, truth) + distance}
+        if self._layout.landmarks:
+            known = detailed & ~targets[:, POINTS].isnan().any(dim=1)
+            cells = anchors[known, None]
+            points = cells[..., :2] + rows[known, POINTS].view(-1, 5, 2) * cells[..., 2:] * self._layout.centre_variance
+            each["landmarks"] = (points.flatten(1) - targets[known, POINTS]).abs().mean(dim=1) / side[known]
+        if self._layout.mask:
+            known = detailed & ~targets[:, MASK].isnan()
+            logits, wanted = rows[known, MASK], targets[known, MASK]
+            each["mask"] = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         return {name: values.sum() / max(len(values), 1) for name, values in each.items()}

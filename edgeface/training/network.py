@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .backbone import Backbone
+
 _PATCH = 4
 _FIRST_SCORE_LOGIT = -4.6  # a 1% prior, so that the background does not swamp the first steps
 
@@ -20,6 +22,10 @@ class Architecture:
     widths: tuple[int, ...] = (48, 64, 96)
     blocks: tuple[int, ...] = (1, 1, 2)
     pyramid: tuple[int, ...] = (32, 64, 64)
+    backbone: str = ""
+    """A timm model, which takes the place of the stem and the stages."""
+    without: tuple[str, ...] = ()
+    """Modules that are cut out of it."""
 
 
 def _convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu: bool = True) -> nn.Sequential:
@@ -39,10 +45,21 @@ class _Residual(nn.Module):
 class Network(nn.Module):
     """Takes (N, H, W, 3) BGR pixels from 0 to 255; gives (N, anchors, columns) raw predictions."""
 
-    def __init__(self, architecture: Architecture, columns: int) -> None:
+    def __init__(self, architecture: Architecture, columns: int, pretrained: bool = False) -> None:
         super().__init__()
-        patch_width, stem_width = architecture.stem
-        widths, pyramid = architecture.widths, architecture.pyramid
+        self.backbone: Backbone | None = None
+        if architecture.backbone:
+            self.backbone = Backbone(architecture.backbone, (8, 16, 32), architecture.without, pretrained)
+        else:
+            self._add_plain_stages(architecture)
+        widths, pyramid = self.backbone.widths if self.backbone else architecture.widths, architecture.pyramid
+        self.laterals = nn.ModuleList(_convolution(w, p, 1) for w, p in zip(widths, pyramid, strict=True))
+        self.top_down = nn.ModuleList(_convolution(pyramid[i + 1], pyramid[i], 1) for i in range(len(pyramid) - 1))
+        self.heads = nn.ModuleList(_convolution(width, width) for width in pyramid)
+        self.outputs = nn.ModuleList(_output(width, columns) for width in pyramid)
+
+    def _add_plain_stages(self, architecture: Architecture) -> None:
+        (patch_width, stem_width), widths = architecture.stem, architecture.widths
         # A row of four pixels, read as 12 channels, makes a 4x4 stem that runs on the fast kernels.
         # Its BatchNorm does the job of normalising the input.
         self.stem = nn.Sequential(
@@ -55,18 +72,17 @@ class Network(nn.Module):
             nn.Sequential(_convolution(before, width, stride=2), *(_Residual(width) for _ in range(count)))
             for before, width, count in zip((stem_width, *widths[:-1]), widths, architecture.blocks, strict=True)
         )
-        self.laterals = nn.ModuleList(_convolution(w, p, 1) for w, p in zip(widths, pyramid, strict=True))
-        self.top_down = nn.ModuleList(_convolution(pyramid[i + 1], pyramid[i], 1) for i in range(len(pyramid) - 1))
-        self.heads = nn.ModuleList(_convolution(width, width) for width in pyramid)
-        self.outputs = nn.ModuleList(_output(width, columns) for width in pyramid)
+
+    def _run_plain_stages(self, pixels: Tensor) -> list[Tensor]:
+        maps = [self.stem(pixels.reshape(pixels.shape[0], pixels.shape[1], -1, 3 * _PATCH).permute(0, 3, 1, 2))]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        batch, height = pixels.shape[0], pixels.shape[1]
-        features = self.stem(pixels.reshape(batch, height, -1, 3 * _PATCH).permute(0, 3, 1, 2))
-        levels = []
-        for stage, lateral in zip(self.stages, self.laterals, strict=True):
-            features = stage(features)
-            levels.append(lateral(features))
+        batch = pixels.shape[0]
+        maps = self.backbone(pixels) if self.backbone else self._run_plain_stages(pixels)
+        levels = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]
         for index in reversed(range(len(levels))):
             if index + 1 < len(levels):
                 coarser = self.top_down[index](levels[index + 1])

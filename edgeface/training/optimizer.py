@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -11,21 +13,30 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, decay: float) -> None:
+    def __init__(self, network: nn.Module, decay: float, backbone_share: float = 1.0) -> None:
         """The network must be channels-last already: Muon takes only matrices, so it updates views of the kernels."""
-        self._kernels = [parameter for parameter in network.parameters() if parameter.ndim == 4]
-        self._matrices = [nn.Parameter(_as_matrix(kernel.data)) for kernel in self._kernels]
-        others = [parameter for parameter in network.parameters() if parameter.ndim != 4]
+        trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
+        self._kernels = {name: parameter for name, parameter in trained.items() if parameter.ndim == 4}
+        self._matrices = {name: nn.Parameter(_as_matrix(kernel.data)) for name, kernel in self._kernels.items()}
+        others = {name: parameter for name, parameter in trained.items() if parameter.ndim != 4}
+
+        def groups(parameters: dict[str, nn.Parameter]) -> list[dict[str, Any]]:
+            return [
+                {"params": [p for name, p in parameters.items() if name.startswith("backbone.") == inside], "share": s}
+                for inside, s in ((False, 1.0), (True, backbone_share))
+            ]
+
         self._optimizers = {
-            "muon": torch.optim.Muon(self._matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
-            "adamw": torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True),
+            "muon": torch.optim.Muon(groups(self._matrices), weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
+            "adamw": torch.optim.AdamW(groups(others), betas=(0.9, 0.99), weight_decay=0, fused=True),
         }
 
     def step(self, rate: float) -> None:
-        for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
-            matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
+        for name, kernel in self._kernels.items():
+            self._matrices[name].grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         for optimizer in self._optimizers.values():
-            optimizer.param_groups[0]["lr"] = rate
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group["share"]
             optimizer.step()
 
     def state(self) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..spec import Layout, Level, ModelSpec
+from .augment import Views
 from .network import Architecture
 
 _FACE_LAYOUT = Layout(
@@ -14,6 +15,7 @@ _FACE_LAYOUT = Layout(
     landmarks=5,
     mask=True,
 )
+_PERSON_LAYOUT = Layout((Level(8, (24,)), Level(16, (72,)), Level(32, (192,))), centre_variance=0.25, size_variance=0.5)
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,38 @@ class Recipe:
     rate: float = 3e-3
     decay: float = 0.06
     freeze_statistics: bool = False
+    frozen: tuple[str, ...] = ()
+    """Patterns for the names of modules that keep their weights."""
+    backbone_share: float = 1.0
+    """A pretrained backbone's learning rate, over `rate`."""
+    views: Views = Views()  # noqa: RUF009
 
 
 _FACE = Recipe("the bundled network, from scratch, so that the weights owe nothing to research data")
+_PERSON = Recipe(
+    "the bundled network for people, from a backbone that was trained on ImageNet",
+    ModelSpec(_PERSON_LAYOUT, task="person", size=416),
+    # The last blocks would take the model file over 4 MB.
+    Architecture(
+        pyramid=(48, 64, 64),
+        backbone="mobilenetv4_conv_small.e2400_r224_in1k",
+        without=("blocks.3.4", "blocks.3.5", "blocks.4"),
+    ),
+    # The gradients of these layers would take two thirds of a step on a CPU.
+    frozen=("*.body.bn1", "*.blocks.[01]", "*.blocks.2.0", "*.dw_*.conv"),
+    backbone_share=0.15,
+    views=Views(single=0.5, wide=1.3, natural=0.65, smallest=14, fill=0.7, tilt=12, empty=0.4),
+)
+
+
+def _fine_tuning(recipe: Recipe, start: str) -> Recipe:
+    summary = f"the bundled {start} weights, adapted to your own pictures"
+    return replace(recipe, summary=summary, start=start, epochs=30, rate=2e-4, decay=0.0, freeze_statistics=True)
+
+
 RECIPES = {
     "face": _FACE,
-    "face-finetune": replace(
-        _FACE,
-        summary="the bundled weights, adapted to your own pictures",
-        start="face",
-        epochs=30,
-        rate=2e-4,
-        decay=0.0,
-        freeze_statistics=True,
-    ),
+    "face-finetune": _fine_tuning(_FACE, "face"),
+    "person": _PERSON,
+    "person-finetune": _fine_tuning(_PERSON, "person"),
 }

@@ -18,14 +18,14 @@ import safetensors.numpy
 from tqdm import tqdm
 
 from ..arrays import Floats, Pixels, sides
-from ..errors import DataError, ImageError
+from ..errors import DataError, ImageError, OptionError
 from ..evaluation.classes import FACE_MEANINGS, resolve_classes
 from ..evaluation.datasets import LabelledPicture, read_dataset
 from ..files import write_atomically
 from ..images import Frame
 from ..model import Model
 from ..prefetch import prefetch
-from .faces import BOX, COUNTS, MASK, POINTS, Teacher, borrow, from_labels
+from .targets import BOX, COUNTS, MASK, POINTS, Teacher, borrow, from_labels
 from .mix import Ingredient
 
 _LONGEST_SIDE = 1024
@@ -42,6 +42,11 @@ class _Job:
     meanings: Mapping[str, str]
     partial: bool
     assume_bare: bool
+    task: str
+
+    @property
+    def targets(self) -> Floats:
+        return from_labels(self.picture, self.meanings, self.task)
 
     @property
     def people(self) -> Floats:
@@ -52,8 +57,10 @@ class _Job:
 class Store:
     """Photos that are in several sets are kept once, with the first set's boxes and the others' mask labels."""
 
-    def __init__(self, mix: Sequence[Ingredient], teacher: str | None, folder: Path) -> None:
-        jobs = list(_jobs(mix, teacher is not None))
+    def __init__(self, mix: Sequence[Ingredient], teacher: str | None, folder: Path, task: str = "face") -> None:
+        if teacher is not None and task != "face":
+            raise OptionError("a teacher labels only faces; leave out --teacher, and label every person")
+        jobs = list(_jobs(mix, teacher is not None, task))
         self.fingerprint = _fingerprint(jobs, teacher)
         self._pixel_file = folder / f"{self.fingerprint}.pixels"
         index_file = folder / f"{self.fingerprint}.safetensors"
@@ -78,7 +85,7 @@ class Store:
         ]
         self._cumulative_chances = np.cumsum(chances) / chances.sum()
         if not any(self.faces[photo][:, COUNTS].any() for photo in self.training):
-            raise DataError("the training pictures have no labelled face; check --classes, or give a --teacher")
+            raise DataError(f"the training pictures have no labelled {task}; check --classes and --teacher")
 
     def draw(self, chance: float) -> int:
         """The training photo that a uniform number from 0 to 1 picks."""
@@ -93,23 +100,25 @@ class Store:
         return {**self.__dict__, "_pixels": None}  # a loader process maps the file for itself
 
 
-def _jobs(mix: Sequence[Ingredient], has_teacher: bool) -> Iterator[_Job]:
+def _jobs(mix: Sequence[Ingredient], has_teacher: bool, task: str) -> Iterator[_Job]:
     for number, ingredient in enumerate(mix):
         dataset = read_dataset(ingredient.path)
         names = (label.name for picture in dataset.pictures for label in picture.labels)
         meanings = resolve_classes(names, ingredient.classes, ingredient.path)
         has_faces = bool(set(FACE_MEANINGS) & set(meanings.values()))
+        if task == "person" and (dataset.form == "unlabelled" or (has_faces and "person" not in meanings.values())):
+            raise DataError(f"{ingredient.path} does not label people; check --classes, or leave the set out")
         for picture in dataset.pictures:
             partial = ingredient.labels == "partial" or dataset.form in ("unlabelled", "mtfl")
-            if "person" in meanings.values() and not has_faces:
+            if task == "face" and "person" in meanings.values() and not has_faces:
                 # Such a set tells where the teacher should look; its other photos are sure to show no face.
                 partial = any(meanings[label.name] == "person" for label in picture.labels)
             if partial and not has_teacher:
                 raise DataError(
-                    f"{ingredient.path} does not label every face, and the rest would be learnt as background; "
-                    "give a --teacher to label them"
+                    f"{ingredient.path} does not label every {task}, and the rest would be learnt as background; "
+                    + ("give a --teacher to label them" if task == "face" else "label them, or leave the set out")
                 )
-            yield _Job(number, picture, meanings, partial, ingredient.assume_bare)
+            yield _Job(number, picture, meanings, partial, ingredient.assume_bare, task)
 
 
 def _fingerprint(jobs: list[_Job], teacher: str | None) -> str:
@@ -117,7 +126,7 @@ def _fingerprint(jobs: list[_Job], teacher: str | None) -> str:
     for job in jobs:
         path = job.picture.path
         digest.update(repr((job.ingredient, path.name, path.stat().st_size, job.partial, job.assume_bare)).encode())
-        digest.update(from_labels(job.picture, job.meanings).tobytes() + job.people.tobytes())
+        digest.update(job.targets.tobytes() + job.people.tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -130,7 +139,7 @@ def _prepare(jobs: list[_Job], teacher: str | None, pixel_file: Path) -> dict[st
         except ImageError as error:
             _log.warning("left out of training: %s", error)
             return None
-        faces = from_labels(job.picture, job.meanings)
+        faces = job.targets
         if teacher and (job.partial or len(faces)):
             if not hasattr(local, "teacher"):
                 local.teacher = Teacher(teacher)

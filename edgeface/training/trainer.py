@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import cv2
@@ -66,7 +67,13 @@ class Trainer:
         self._start = _starting_point(run.recipe)
         self._network = self._start.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self._network).eval().requires_grad_(False)
-        self._optimizer = Optimizer(self._network, run.recipe.decay)
+        self._network.train(not run.recipe.freeze_statistics)
+        for name, module in self._network.named_modules():
+            if any(fnmatchcase(name, pattern) for pattern in run.recipe.frozen):
+                module.requires_grad_(False)
+                for part in module.modules():
+                    part.training &= not isinstance(part, nn.BatchNorm2d)
+        self._optimizer = Optimizer(self._network, run.recipe.decay, run.recipe.backbone_share)
         self._loss = Loss(self._start.spec.layout, self._device)
         self._progress = _Progress()
         self._state_file = run.folder / "state.safetensors"
@@ -96,7 +103,7 @@ class Trainer:
             for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
                 ctypes.CDLL(None).mallopt(setting, 1 << 30)
         cv2.setNumThreads(1)
-        runnable: nn.Module = self._network.train(not self._recipe.freeze_statistics)
+        runnable: nn.Module = self._network
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         if self._ranks > 1:
@@ -135,7 +142,8 @@ class Trainer:
 
     def _batches(self) -> Iterator[list[Tensor]]:
         recipe, on_gpu = self._recipe, self._device.type == "cuda"
-        batches = Batches(self._store, recipe.crop, recipe.batch, self._start.spec.size, self._run.seed, self._rank)
+        size, seed = self._start.spec.size, self._run.seed
+        batches = Batches(self._store, recipe.crop, recipe.batch, size, seed, self._rank, recipe.views)
         workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 16) if on_gpu else 0
         steps = itertools.count(self._progress.step)
         for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu):  # type: ignore[arg-type]
@@ -220,4 +228,5 @@ class Trainer:
 def _starting_point(recipe: Recipe) -> Checkpoint:
     if recipe.start is not None:
         return Checkpoint.read(recipe.start)
-    return Checkpoint(Network(recipe.architecture, recipe.spec.layout.columns), recipe.architecture, recipe.spec)
+    network = Network(recipe.architecture, recipe.spec.layout.columns, pretrained=True)
+    return Checkpoint(network, recipe.architecture, recipe.spec)

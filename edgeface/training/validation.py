@@ -12,7 +12,7 @@ from ..geometry import Geometry
 from ..images import Frame
 from ..spec import ModelSpec
 from ..suppression import NMS
-from .faces import COUNTS, MASK, POINTS
+from .targets import COUNTS, MASK, POINTS
 from .network import mixed_precision
 from .store import Store
 
@@ -39,9 +39,11 @@ def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[st
         tally.add(found[:, SCORE], overlaps, counted)
         outcomes, nearest = match(overlaps, counted)
         hits, truth = found[outcomes == HIT], faces[nearest[outcomes == HIT]]
-        wrong_masks.append(np.abs(hits[:, MASK] - truth[:, MASK]).round())
-        distances = np.linalg.norm((hits[:, POINTS] - truth[:, POINTS]).reshape(-1, 5, 2), axis=2)
-        landmark_errors.append(distances.mean(axis=1) / sides(truth))
+        if spec.layout.mask:
+            wrong_masks.append(np.abs(hits[:, MASK] - truth[:, MASK]).round())
+        if spec.layout.landmarks:
+            distances = np.linalg.norm((hits[:, POINTS] - truth[:, POINTS]).reshape(-1, 5, 2), axis=2)
+            landmark_errors.append(distances.mean(axis=1) / sides(truth))
     scores = {"ap": tally.curve().average_precision} if tally.labels else {}
     for name, parts in (("mask_error", wrong_masks), ("landmark_error", landmark_errors)):
         values = np.concatenate(parts)

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..arrays import Floats, Pixels, pairwise_iou, sides
+from ..arrays import Flags, Floats, Pixels, pairwise_iou, sides
 from ..detector import Detector
 from ..errors import ModelError
 from ..evaluation.datasets import LabelledPicture
+from ..evaluation.protocols import sought
 from ..suppression import NMS
 
 # A row is laid out as a model's predictions are, with the score's column saying whether the face counts.
@@ -18,20 +19,34 @@ BOX, COUNTS, POINTS, MASK = slice(0, 4), 4, slice(5, 15), 15
 COLUMNS = 16
 MIRRORED_POINTS = [1, 0, 2, 4, 3]
 
-_MASK_STATES = {"face": np.nan, "bare": 0.0, "masked": 1.0, "ignore": np.nan}
+_MASK_STATES = {"bare": 0.0, "masked": 1.0}
+_CROWD = 4  # people whose centres lie in one wide box
 # The teacher's scores: enough to add a face, to describe one that people labelled, and to doubt the background.
 _SURE, _LIKELY, _DOUBTFUL = 0.73, 0.62, 0.35
 _SAME_FACE = 0.35  # IoU; sets differ in how tight their boxes are
 _SMALLEST_WITH_LANDMARKS = 20  # pixels
 
 
-def from_labels(picture: LabelledPicture, meanings: Mapping[str, str]) -> Floats:
-    kinds = [meanings[label.name] for label in picture.labels]
-    faces = np.empty((len(kinds), COLUMNS), np.float32)
-    faces[:, BOX], faces[:, POINTS] = picture.boxes, picture.landmarks.reshape(-1, 10)
-    faces[:, COUNTS] = ~picture.ignored & np.array([kind != "ignore" for kind in kinds], bool)
-    faces[:, MASK] = [_MASK_STATES.get(kind, np.nan) for kind in kinds]
-    return faces.compress([kind in _MASK_STATES for kind in kinds], axis=0)
+def from_labels(picture: LabelledPicture, meanings: Mapping[str, str], task: str) -> Floats:
+    relevant, counted = sought(picture, meanings, task)
+    targets = np.empty((len(relevant), COLUMNS), np.float32)
+    targets[:, BOX], targets[:, COUNTS], targets[:, POINTS] = picture.boxes, counted, picture.landmarks.reshape(-1, 10)
+    targets[:, MASK] = [_MASK_STATES.get(meanings[label.name], np.nan) for label in picture.labels]
+    targets = targets[relevant]
+    if task == "person":
+        targets[_crowds(targets), COUNTS] = 0
+    return targets
+
+
+def _crowds(boxes: Floats) -> Flags:
+    """Sets that were converted from COCO have lost the flag that marks one box around many people."""
+    wide = boxes[:, 2] - boxes[:, 0] > boxes[:, 3] - boxes[:, 1]
+    return np.asarray(wide & (_centres_inside(boxes, boxes).sum(axis=0) > _CROWD))
+
+
+def _centres_inside(inner: Floats, outer: Floats) -> Flags:
+    centres = (inner[:, None, :2] + inner[:, None, 2:4]) / 2
+    return np.asarray(np.minimum(centres - outer[:, :2], outer[:, 2:4] - centres).min(axis=2) >= 0)
 
 
 def borrow(faces: Floats, others: Floats, columns: slice) -> None:
@@ -71,8 +86,7 @@ class Teacher:
         faces[ours, BOX] = likely[theirs, BOX]
         sure = found[:, COUNTS] >= _SURE
         if len(people):
-            centres = (found[:, None, :2] + found[:, None, 2:4]) / 2
-            sure &= np.minimum(centres - people[:, :2], people[:, 2:] - centres).min(axis=2).max(axis=1) >= 0
+            sure &= _centres_inside(found, people).any(axis=1)
         found[:, COUNTS] = sure  # the rest are neither faces nor background
         return np.concatenate([faces, found[pairwise_iou(found, faces).max(axis=1, initial=0) < _SAME_FACE / 2]])
 
