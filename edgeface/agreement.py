@@ -15,6 +15,7 @@ from .arrays import SCORE, Floats, pairwise_iou, sides
 from .backends.base import Backend, find_candidates
 from .images import SAMPLE_PHOTO, Frame
 from .spec import ModelSpec
+from .windows import Scanner
 
 # The least IoU, the largest difference in score, and the share of candidates that must stay within both.
 _TOLERANCES = {"fp32": (0.97, 0.01, 0.99), "fp16": (0.9, 0.04, 0.97), "int8": (0.7, 0.15, 0.9)}
@@ -45,6 +46,8 @@ def probe_frames() -> list[Frame]:
 
 
 def every_candidate(backend: Backend, frames: Sequence[Frame]) -> list[Floats]:
+    if backend.spec.windows is not None:
+        return [Scanner(backend).find_candidates(frame, 0.0) for frame in frames]
     return [find_candidates(backend, [f], [backend.geometry.place(f.height, f.width)], 0.0)[0] for f in frames]
 
 

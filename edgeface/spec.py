@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .errors import ModelError, OptionError, require_choice, require_fraction, require_whole
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that this release reads. A file is written in the oldest that can hold it."""
 METADATA_KEY = "edgeface"
 OPSET = 17
 INPUT = "frames"
 OUTPUT = "predictions"
 PRECISIONS = ("fp32", "fp16", "int8")
 MAX_SIZE = 4096
+GATE_SHAPE = (14, 6, 28)
+"""Rows, columns and values of a window's HOG cells."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,22 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Windows:
+    """Marks a window classifier, whose network takes windows' features in place of pixels."""
+
+    gate: tuple[int, ...] = field(repr=False)
+    floor: int
+    """A window reaches the network if its HOG features times `gate` come to this much."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gate", tuple(self.gate))
+        count = math.prod(GATE_SHAPE)
+        if len(self.gate) != count or not all(type(weight) is int and abs(weight) <= 127 for weight in self.gate):
+            raise OptionError(f"the gate must be {count} whole numbers from -127 to 127")
+        require_whole("the gate's floor", self.floor, -(2**31), 2**31 - 1)
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     layout: Layout
     task: str = "face"
@@ -76,6 +96,7 @@ class ModelSpec:
     """What precision="auto" means on the CPU."""
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Calibrated (low, high) of each activation, for INT8."""
+    windows: Windows | None = None
 
     def __post_init__(self) -> None:
         require_fraction("threshold", self.threshold)
@@ -84,7 +105,10 @@ class ModelSpec:
         require_choice("cpu_precision", self.cpu_precision, PRECISIONS)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        fields = asdict(self)
+        if self.windows is None:
+            del fields["windows"]
+        return json.dumps({"format": 1 if self.windows is None else 2, **fields})
 
     @classmethod
     def from_json(cls, text: str, source: object) -> ModelSpec:
@@ -94,6 +118,8 @@ class ModelSpec:
             if version <= FORMAT:
                 fields["layout"] = Layout.from_dict(fields["layout"])
                 fields["ranges"] = {name: (low, high) for name, (low, high) in fields["ranges"].items()}
+                if "windows" in fields:
+                    fields["windows"] = Windows(**fields["windows"])
                 return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"the metadata of {source} is damaged ({error!r}); export the model again") from error
