@@ -20,7 +20,7 @@ directives = {"language_level": 3, "boundscheck": False, "wraparound": False, "c
 setup(
     packages=[*find_packages(include=["edgeface*"]), "edgeface.converters"],
     package_dir={"edgeface": "edgeface", "edgeface.converters": "converters"},
-    package_data={"edgeface": ["py.typed", "_kernels/*.pyi", "models/*"]},
+    package_data={"edgeface": ["py.typed", "_kernels/*.pyi", "models/*", "backends/tensorrt/*.ptx"]},
     include_package_data=False,
     ext_modules=cythonize(kernels, build_dir="build/cython", compiler_directives=directives),
 )

@@ -6,17 +6,19 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .backends.base import Backend, Transfer, find_candidates
+from .anchors import decode
+from .arrays import Floats
+from .backends.base import Backend, Transfer, decode_each
 from .backends.choice import open_backend
 from .cache import Cache
 from .detections import Detections, is_rgb
 from .errors import EdgefaceError, ImageError, require_fraction
-from .geometry import Placement
+from .geometry import Geometry, Placement
 from .images import Frame
 from .suppression import NMS
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from .streaming.sources import SourceName
     from .streaming.stream import Stream
     from .tracking import Tracker
+    from .windows import Scanner
 
 
 class Detector:
@@ -42,7 +45,7 @@ class Detector:
         frame_size: The camera's (width, height), for an engine of one fixed shape.
         cache_dir: Where engines are kept; else $EDGEFACE_CACHE, else the user's cache folder.
         memory: "copy" moves frames to the GPU's memory; "mapped" lets the GPU read and write the host's.
-        resize: Whether the "cpu" or the "gpu" shrinks large frames. Like `memory`, it matters only with TensorRT.
+        resize: Whether the "cpu" or the "gpu" scales frames. Like `memory`, it matters only with TensorRT.
     """
 
     def __init__(
@@ -64,14 +67,19 @@ class Detector:
         if threshold is not None:
             require_fraction("threshold", threshold)
         self.nms = nms if isinstance(nms, NMS) else NMS(nms)
-        self.transfer = Transfer(memory, resize)
-        self.runner = open_backend(model, backend, precision, size, batch, frame_size, threads, Cache(cache_dir))
+        transfer, cache = Transfer(memory, resize), Cache(cache_dir)
+        self.runner = open_backend(model, backend, precision, size, batch, frame_size, threads, cache, transfer)
         """The backend itself, for measuring its stages. Only `detect` and its kin are safe between threads."""
         self.spec = self.runner.spec
         self.threshold = self.spec.threshold if threshold is None else float(threshold)
         self._lock = threading.Lock()
         # Also runs if the detector is dropped, and at exit, while CUDA is still up.
         self._release = weakref.finalize(self, _release, self.runner, self._lock, os.getpid())
+        self._scanner: Scanner | None = None
+        if self.spec.windows is not None:
+            from . import windows
+
+            self._scanner = windows.Scanner(self.runner)
 
     @property
     def backend(self) -> str:
@@ -89,33 +97,24 @@ class Detector:
     def detect(self, frame: Image, color: str = "bgr") -> Detections:
         """Detect in an array, a picture file or encoded bytes. `color` is an array's channel order."""
         checked = Frame(frame, is_rgb(color))
-        return self._run([checked], [self.runner.geometry.place(checked.height, checked.width)])[0]
+        return self._run(checked, self.runner.geometry.place(checked.height, checked.width))
 
     def detect_batch(self, frames: Iterable[Image], color: str = "bgr") -> list[Detections]:
-        """What `detect` gives for each frame, in order. Neighbours of one shape share a GPU call."""
+        """What `detect` gives for each frame, in order.
+
+        On a GPU, neighbours of one shape share a call, and each call runs while the host prepares the next.
+        """
         if isinstance(frames, str | bytes | os.PathLike) or (
             isinstance(frames, np.ndarray) and _is_one_frame(frames.shape)
         ):
             raise ImageError("detect_batch takes a list of frames, but got one; use detect, or pass [frame]")
-        rgb, geometry = is_rgb(color), self.runner.geometry
         results: list[Detections] = []
-        waiting: list[Frame] = []
-        placements: list[Placement] = []
-        for index, image in enumerate(frames):
-            try:
-                frame = Frame(image, rgb)
-            except ImageError as error:
-                raise ImageError(f"frame {index}: {error}") from error
-            placement = geometry.place(frame.height, frame.width)
-            if waiting and placement.padded != placements[0].padded:
-                results += self._run(waiting, placements)
-                waiting, placements = [], []
-            waiting.append(frame)
-            placements.append(placement)
-            if len(waiting) == geometry.batch:
-                results += self._run(waiting, placements)
-                waiting, placements = [], []
-        return results + self._run(waiting, placements) if waiting else results
+        finish_earlier: Callable[[], list[Detections]] = list
+        for group, placements in _groups(frames, is_rgb(color), self.runner.geometry):
+            finish = self._start(group, placements)
+            results += finish_earlier()
+            finish_earlier = finish
+        return results + finish_earlier()
 
     def stream(
         self,
@@ -153,14 +152,65 @@ class Detector:
             f"size={self.size}, threshold={self.threshold}, nms={self.nms.method!r})"
         )
 
-    def _run(self, frames: list[Frame], placements: list[Placement]) -> list[Detections]:
+    def _run(self, frame: Frame, placement: Placement) -> Detections:
         with self._lock:
-            if not self._release.alive:
-                raise EdgefaceError("this detector is closed; make a new one")
-            tables = find_candidates(self.runner, frames, placements, self.threshold)
-        return [
-            Detections.from_table(self.nms.suppress(table, self.threshold)[0], self.spec.layout) for table in tables
-        ]
+            self._require_open()
+            if self._scanner is None:
+                table = decode(
+                    self.runner.predict([frame], [placement])[0], self.spec.layout, placement, self.threshold
+                )
+            else:
+                table = self._scanner.find_candidates(frame, self.threshold)
+        self.runner.lap("decode")
+        return self._suppress(table)
+
+    def _start(self, frames: list[Frame], placements: list[Placement]) -> Callable[[], list[Detections]]:
+        """Hand the frames to the backend; gives the function that finishes the call. No lock is held in between."""
+        if self._scanner is not None:
+            return list(map(self._run, frames, placements)).copy
+        with self._lock:
+            self._require_open()
+            wait = self.runner.start(frames, placements)
+
+        def finish() -> list[Detections]:
+            with self._lock:
+                self._require_open()
+                tables = decode_each(self.runner, wait(), placements, self.threshold)
+            self.runner.lap("decode")
+            return list(map(self._suppress, tables))
+
+        return finish
+
+    def _suppress(self, table: Floats) -> Detections:
+        detections = Detections.from_table(self.nms.suppress(table, self.threshold)[0], self.spec.layout)
+        self.runner.lap("nms")
+        return detections
+
+    def _require_open(self) -> None:
+        if not self._release.alive:
+            raise EdgefaceError("this detector is closed; make a new one")
+
+
+def _groups(images: Iterable[Image], rgb: bool, geometry: Geometry) -> Iterator[tuple[list[Frame], list[Placement]]]:
+    """Runs of neighbours that can share a call."""
+    frames: list[Frame] = []
+    placements: list[Placement] = []
+    for index, image in enumerate(images):
+        try:
+            frame = Frame(image, rgb)
+        except ImageError as error:
+            raise ImageError(f"frame {index}: {error}") from error
+        placement = geometry.place(frame.height, frame.width)
+        if frames and placement.padded != placements[0].padded:
+            yield frames, placements
+            frames, placements = [], []
+        frames.append(frame)
+        placements.append(placement)
+        if len(frames) == geometry.batch:
+            yield frames, placements
+            frames, placements = [], []
+    if frames:
+        yield frames, placements
 
 
 def _release(backend: Backend, lock: threading.Lock, process: int) -> None:

@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ._kernels import pixels as kernel
 from .arrays import Pixels
 from .errors import ImageError
 from .files import visible_files
@@ -60,7 +61,7 @@ _TO_BGR = {
 class Frame:
     """A checked picture. Its channels are converted only after it has been shrunk, which is cheaper."""
 
-    __slots__ = ("_conversion", "height", "pixels", "width")
+    __slots__ = ("_conversion", "height", "pixels", "rgb", "width")
 
     def __init__(self, image: Image, rgb: bool = False) -> None:
         if not isinstance(image, np.ndarray) or (image.ndim == 1 and image.dtype == np.uint8):
@@ -68,6 +69,7 @@ class Frame:
         _check_shape(image.shape)
         self.pixels = image if image.dtype == np.uint8 else _to_eight_bits(image)
         self._conversion = _TO_BGR.get((image.shape[2] if image.ndim == 3 else 1, rgb))
+        self.rgb = rgb
         self.height: int = image.shape[0]
         self.width: int = image.shape[1]
 
@@ -76,7 +78,7 @@ class Frame:
         height, width = placement.scaled
         corner = target[:height, :width]
         if self._conversion is None:
-            cv2.resize(self.pixels, (width, height), dst=corner)
+            _resize(self.pixels, corner)
         else:
             cv2.cvtColor(cv2.resize(self.pixels, (width, height)), self._conversion, dst=corner)
         if placement.padded != placement.scaled:
@@ -97,6 +99,16 @@ class Frame:
         if self._conversion is None:
             return np.array(self.pixels, order="C")
         return np.asarray(cv2.cvtColor(self.pixels, self._conversion), np.uint8)
+
+
+def _resize(pixels: Pixels, target: Pixels) -> None:
+    """Bilinear. The kernel gives OpenCV's bytes for 1080p, 1440p and 4K at size 640; OpenCV halves quickly itself."""
+    height, width = target.shape[:2]
+    factor = len(pixels) // height
+    if factor > 2 and pixels.shape[:2] == (factor * height, factor * width) and pixels.flags.c_contiguous:
+        kernel.shrink(pixels, target)
+    else:
+        cv2.resize(pixels, (width, height), dst=target)
 
 
 def find_pictures(folder: Path) -> list[Path]:

@@ -12,10 +12,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from .anchors import decode
 from .arrays import Pixels
+from .backends.base import untimed
 from .backends.gpu import find_gpu, has_nvidia_gpu
-from .detections import Detections
 from .detector import Detector
 from .images import Frame
 
@@ -47,6 +46,10 @@ def _rounds(frames: Sequence[Pixels], batch: int, seconds: float) -> Iterator[li
             return
 
 
+def _call(detector: Detector, group: list[Pixels]) -> object:
+    return detector.detect(group[0]) if len(group) == 1 else detector.detect_batch(group)
+
+
 def call_times(detector: Detector, frames: Sequence[Pixels], batch: int, seconds: float) -> list[float]:
     """Milliseconds for each call, as a user makes it, after a warm-up."""
     times: list[float] = []
@@ -54,26 +57,34 @@ def call_times(detector: Detector, frames: Sequence[Pixels], batch: int, seconds
         times.clear()
         for group in _rounds(frames, batch, duration):
             start = time.perf_counter()
-            detector.detect(group[0]) if batch == 1 else detector.detect_batch(group)
+            _call(detector, group)
             times.append(1000 * (time.perf_counter() - start))
     return times
 
 
 def stage_times(detector: Detector, frames: Sequence[Pixels], seconds: float) -> dict[str, float]:
-    """Median milliseconds for a frame in each stage. On a GPU, the network's include both copies."""
-    runner, layout, rows = detector.runner, detector.spec.layout, []
-    placement = runner.geometry.place(*frames[0].shape[:2])
-    for group in _rounds(frames, runner.geometry.batch, seconds):
-        marks = [time.perf_counter()]
-        fitted = [Frame(Frame(frame).fitted(placement)[0]) for frame in group]
-        marks.append(time.perf_counter())
-        predictions = runner.predict(
-            fitted, [placement._replace(frame=placement.padded, scaled=placement.padded)] * len(group)
-        )
-        marks.append(time.perf_counter())
-        tables = [decode(raw, layout, placement, detector.threshold) for raw in predictions]
-        marks.append(time.perf_counter())
-        for table in tables:
-            Detections.from_table(detector.nms.suppress(table, detector.threshold)[0], layout)
-        rows.append(np.diff([*marks, time.perf_counter()]) * 1000 / len(group))
-    return dict(zip(("resize", "network", "decode", "nms"), np.median(rows, axis=0).tolist(), strict=True))
+    """Median milliseconds for a frame in each stage of real calls. No other thread may use the detector meanwhile.
+
+    "resize" is the host's work on the frame. On a GPU, "network" is all that the host then waits for, copies included.
+    A window classifier has "features" in place of "resize" and "decode": all of its work around the network.
+    """
+    renamed = {} if detector.spec.windows is None else {"resize": "features", "decode": "features"}
+    stages = [renamed.get(stage, stage) for stage in ("resize", "network", "decode", "nms")]
+    rows: list[dict[str, float]] = []
+    mark = 0.0
+
+    def lap(stage: str) -> None:
+        nonlocal mark
+        rows[-1][renamed.get(stage, stage)] += time.perf_counter() - mark
+        mark = time.perf_counter()
+
+    runner, batch = detector.runner, detector.runner.geometry.batch
+    runner.lap = lap
+    try:
+        for group in _rounds(frames, batch, seconds):
+            rows.append(dict.fromkeys(stages, 0.0))
+            mark = time.perf_counter()
+            _call(detector, group)
+    finally:
+        runner.lap = untimed
+    return {stage: 1000 * float(np.median([row[stage] for row in rows])) / batch for stage in stages}

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from .cores import usable_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-WORKERS = min(os.cpu_count() or 1, 4)
+WORKERS = usable_cores(most=4)
 
 
 def prefetch(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Future[Result]]]:

@@ -1,8 +1,10 @@
 import io
+import itertools
 import json
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 from support import FACE, assert_finds_the_face, assert_same, run_python
 
 from edgeface import NMS, SAMPLE_PHOTO, BackendError, Detector, EdgefaceError, ImageError, ModelError, OptionError
+from edgeface.latency import stage_times
 from edgeface.model import BUNDLED
 
 
@@ -150,6 +153,23 @@ def test_batches_and_threads_match_single_calls(detector, photo):
         detector.detect_batch([photo, None])
 
 
+def test_gpu_options_change_nothing_on_the_cpu(detector, photo):
+    with Detector(backend="cpu", memory="mapped", resize="gpu") as other:
+        assert_same(other.detect(photo), detector.detect(photo))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_stages_are_timed_in_real_calls(fake_gpu, photo, monkeypatch, batch):
+    ticks = itertools.count()
+    monkeypatch.setattr("edgeface.latency.time", SimpleNamespace(perf_counter=lambda: next(ticks) / 1000))
+    with Detector(size=128, precision="fp32", batch=batch) as detector:
+        stages = stage_times(detector, [photo], 0)
+        assert stages == pytest.approx({"resize": 1 / batch, "network": 1 / batch, "decode": 1 / batch, "nms": 1})
+        before = next(ticks)
+        detector.detect(photo)
+        assert next(ticks) == before + 1
+
+
 def test_drawing_marks_a_copy(detector, photo):
     found = detector.detect(photo)
     drawn = found.draw(photo)
@@ -202,6 +222,8 @@ def test_bad_frames_are_named(detector, frame, message):
         {"threads": 0},
         {"batch": 0},
         {"frame_size": 640},
+        {"memory": "shared"},
+        {"resize": True},
     ],
     ids=str,
 )

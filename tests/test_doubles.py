@@ -48,12 +48,16 @@ def test_pycuda_binds_everything_that_its_double_has():
     if "PYCUDA_SDIST" not in os.environ:
         pytest.skip("needs PYCUDA_SDIST, the path of pycuda's source archive: pycuda does not import without a GPU")
     with tarfile.open(os.environ["PYCUDA_SDIST"]) as archive:
-        (wrapper,) = (member for member in archive if member.name.endswith("wrap_cudadrv.cpp"))
-        source = archive.extractfile(wrapper).read().decode()
+        source, python = (
+            archive.extractfile(next(member for member in archive if member.name.endswith(name))).read().decode()
+            for name in ("wrap_cudadrv.cpp", "pycuda/driver.py")
+        )
     bound = set(re.findall(r'"(\w+)"', source)) | set(re.findall(r"(?:DEF_SIMPLE_\w+|DECLARE_EXC)\((\w+)", source))
     driver = make_pycuda(FakeGpu()).driver
     members = [member for name in public(driver) for member in public(getattr(driver, name))]
-    assert {*public(driver), *members, "handle", "__int__"} - {"freed"} <= bound
+    bound |= set(re.findall(r"Function\.(\w+) = ", python))
+    assert {*public(driver), *members, "handle", "__int__", "mem_flags"} <= bound
+    assert "def function_prepared_async_call(func, grid, block, stream, *args" in python
 
 
 def test_the_driver_declares_every_call_that_its_double_takes():
@@ -79,9 +83,14 @@ def test_the_double_catches_broken_rules():
     driver.memcpy_dtoh_async(host, device, stream)
     assert (host != host).all()  # unreadable before the synchronisation
     stream.synchronize()
-    assert not host.any()
+    assert (host.view("uint8") == 0x5A).all()
     with pytest.raises(AssertionError, match="pinned"):
         driver.memcpy_htod_async(device, host.copy(), stream)
+    with pytest.raises(AssertionError, match="DEVICEMAP"):
+        host.base.get_device_pointer()
+    driver.memcpy_htod_async(int(device) + 1, host, stream)
+    with pytest.raises(AssertionError, match="outside"):
+        stream.synchronize()
     assert gpu.leftovers()["pushed_contexts"] == 1
     context.pop()
     with pytest.raises(AssertionError, match="invalid device context"):

@@ -8,6 +8,7 @@ import pytest
 from support import assert_finds_the_face, assert_same, run_python
 
 from edgeface import Detector
+from edgeface.backends.base import MEMORIES, RESIZERS
 
 pytestmark = pytest.mark.gpu
 
@@ -26,6 +27,19 @@ def test_engines_agree_with_the_cpu_at_every_shape(precision, least_iou, photo, 
             for _ in range(3):  # enqueued, captured, replayed
                 assert_finds_the_face(gpu.detect(frame), cpu.detect(frame).boxes, least_iou)
         assert not gpu.detect(np.zeros_like(photo))
+    assert "capture failed" not in caplog.text
+
+
+@pytest.mark.parametrize("memory", MEMORIES)
+@pytest.mark.parametrize("resize", RESIZERS)
+def test_each_way_to_the_gpu_agrees_with_the_cpu_alone_and_overlapped(memory, resize, photo, engines, caplog):
+    sizes = [(640, 480), (1600, 900), (1920, 1080), (3840, 2160)]
+    frames = [cv2.resize(np.roll(photo, 9 * turn, axis=1)[:300], size) for size in sizes for turn in range(8)]
+    cpu = Detector(backend="cpu", precision="fp32", nms="blend")
+    with Detector(backend="tensorrt", nms="blend", cache_dir=engines, memory=memory, resize=resize) as gpu:
+        for overlapped, frame in zip(gpu.detect_batch(frames), frames, strict=True):
+            assert_finds_the_face(overlapped, cpu.detect(frame).boxes, 0.93)
+            assert_same(overlapped, gpu.detect(frame), 1.0)
     assert "capture failed" not in caplog.text
 
 

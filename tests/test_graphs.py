@@ -15,7 +15,10 @@ from edgeface.backends.cpu import CpuBackend
 from edgeface.backends.tensorrt.builder import build_plan
 from edgeface.backends.tensorrt.library import RTX, load_library
 from edgeface.graphs import derive
+from edgeface.graphs.int8 import quantize_for_cpu
+from edgeface.graphs.patches import take_patches
 from edgeface.graphs.topology import Topology
+from edgeface.images import Frame
 from edgeface.model import Model
 
 MODEL = Model.open("face")
@@ -82,6 +85,51 @@ def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate(tmp_path):
     fused = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert fused["QLinearConv"] == len(nodes(model, "Conv"))
     assert fused["QuantizeLinear"] == fused["Resize"] == 0
+
+
+def test_the_pointwise_stem_changes_no_prediction():
+    plain = onnx.load_from_string(MODEL.data)
+    quantize_for_cpu(plain, MODEL.spec.ranges)
+    pointwise = derived("int8", "cpu")
+    assert [tensor.name for tensor in pointwise.graph.input] == ["frames", "patches"]
+    first, second = (
+        every_candidate(CpuBackend(model.SerializeToString(), MODEL.spec, "int8", MODEL.geometry()), probe_frames())
+        for model in (plain, pointwise)
+    )
+    np.testing.assert_array_equal(np.vstack(first), np.vstack(second))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "order", "settings", "rewritten"),
+    [
+        (1, "0, 3, 1, 2", "strides = [4, 4]", True),
+        (2, "0, 3, 1, 2", "strides = [4, 2]", True),
+        (1, "0, 3, 2, 1", "strides = [4, 4]", False),
+        (1, "0, 3, 1, 2", "strides = [2, 2]", False),
+        (1, "0, 3, 1, 2", "strides = [4, 4], pads = [1, 1, 1, 1]", False),
+    ],
+)
+def test_only_stems_over_whole_patches_become_pointwise(pixels, order, settings, rewritten, photo):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 17]>
+        stem (uint8[n, h, w, 3] frames) => (float[n, 8, rows, columns] predictions)
+        <int64[4] shape = {{0, 0, -1, {3 * pixels}}}> {{
+            values = Cast <to = 1> (frames)
+            runs = Reshape (values, shape)
+            planes = Transpose <perm = [{order}]> (runs)
+            predictions = Conv <{settings}> (planes, weights)
+        }}""")
+    weights = np.random.default_rng(0).integers(-9, 9, (8, 3 * pixels, 4, 4 // pixels)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+
+    def predict():
+        backend = CpuBackend(model.SerializeToString(), MODEL.spec, "fp32", MODEL.geometry(96))
+        return backend.predict([Frame(photo[:300])], [backend.geometry.place(300, 512)])
+
+    before = predict()
+    take_patches(model, 32)
+    assert len(model.graph.input) == 1 + rewritten
+    np.testing.assert_array_equal(predict(), before)
 
 
 @pytest.mark.parametrize(("precision", "backend"), [("fp16", "tensorrt"), ("int8", "tensorrt"), ("int8", "cpu")])

@@ -4,13 +4,15 @@ import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import doubles
 import numpy as np
 import pytest
 from support import assert_finds_the_face, assert_same, run_python
 
-from edgeface import BackendError, CudaError, Detector, EngineError
-from edgeface.backends.tensorrt.runner import MAX_GRAPHS
+from edgeface import BackendError, CudaError, Detector, EngineError, ImageError
+from edgeface.backends.base import MEMORIES, RESIZERS
+from edgeface.backends.tensorrt.slot import MAX_GRAPHS
 
 SIZE = 256  # the double computes on the CPU
 
@@ -42,7 +44,8 @@ def test_auto_means_fp16_on_a_gpu(fake_gpu):
 
 def test_a_steady_call_is_one_launch_and_one_synchronisation(fake_gpu, on_cpu, photo):
     with on_gpu() as detector:
-        detector.detect_batch([photo[:300]] * 2)
+        for _ in range(2):
+            detector.detect(photo[:300])
         fake_gpu.calls.clear()
         assert_same(detector.detect(photo[:300, ::-1]), on_cpu.detect(photo[:300, ::-1]), 0.01)
         assert fake_gpu.calls == {"launch": 1, "synchronize": 1, "pop": 1}
@@ -73,6 +76,49 @@ def test_batches_share_a_call(fake_gpu, on_cpu, photo):
         for result, frame in zip(detector.detect_batch(frames), frames, strict=True):
             assert_same(result, on_cpu.detect(frame), 0.01)
         assert fake_gpu.calls["synchronize"] == 3
+
+
+@pytest.mark.parametrize("fake_gpu", ["8.6", "rtx"], indirect=True)
+@pytest.mark.parametrize("memory", MEMORIES)
+@pytest.mark.parametrize("resize", RESIZERS)
+def test_each_way_to_the_gpu_gives_the_cpus_result_and_overlaps(fake_gpu, on_cpu, photo, memory, resize):
+    large = cv2.resize(photo[:288], (1920, 1080))
+    frames = [photo[:288], large, large[:, ::-1], photo[:288, ::-1], large[..., 1], large, photo, photo[:, :300]]
+    with on_gpu(memory=memory, resize=resize, batch=2) as detector:
+        for result, frame in zip(detector.detect_batch(frames), frames, strict=True):
+            assert_finds_the_face(result, on_cpu.detect(frame).boxes, 0.99)
+    assert fake_gpu.most_in_flight == 2
+    assert (bool(fake_gpu.calls["copy"]), bool(fake_gpu.calls["kernel"])) == (memory == "copy", resize == "gpu")
+
+
+def test_a_batch_shares_the_detector_with_its_own_supplier(fake_gpu, on_cpu, photo):
+    """The supplier reuses its buffer, as a camera loop may, and takes both slots while a call is in flight."""
+    frames = [np.roll(photo, 20 * turn, axis=1) for turn in range(4)]
+
+    def supply():
+        buffer = np.empty_like(photo)
+        for frame in frames:
+            buffer[:] = frame
+            yield buffer
+            for found in detector.detect_batch([photo] * 3):
+                assert_finds_the_face(found)
+
+    with on_gpu() as detector:
+        for result, frame in zip(detector.detect_batch(supply()), frames, strict=True):
+            assert_same(result, on_cpu.detect(frame), 0.01)
+        assert fake_gpu.alive["stream"] == 2
+
+
+def test_an_abandoned_batch_spoils_no_later_call(fake_gpu, photo):
+    with on_gpu() as detector:
+        for _ in range(3):
+            with pytest.raises(ImageError, match="frame 2"):
+                detector.detect_batch([photo[::-1], photo[::-1], None])
+            assert_finds_the_face(detector.detect(photo))
+        fake_gpu.calls.clear()
+        for found in detector.detect_batch([photo] * 6):
+            assert_finds_the_face(found)
+        assert fake_gpu.calls["synchronize"] <= 6 + 2
 
 
 def test_a_failed_capture_falls_back_to_enqueueing(fake_gpu, photo, caplog):
@@ -127,6 +173,12 @@ def test_a_wrong_engine_is_neither_trusted_nor_cached(fake_gpu, cache_folder, di
     with pytest.raises(EngineError, match="does not detect what the CPU does"):
         on_gpu()
     assert not list(cache_folder.glob("*.bin"))
+
+
+def test_a_wrong_result_points_to_the_options_that_may_cause_it(fake_gpu):
+    fake_gpu.distort = np.zeros_like
+    with pytest.raises(EngineError, match="memory and resize"):
+        on_gpu(memory="mapped")
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,18 @@ def test_sources_share_batches_but_not_trackers(fake_gpu, video, tmp_path):
     assert fake_gpu.calls["synchronize"] < 2 * FRAMES
 
 
+def test_a_files_frames_overlap_on_a_gpu_and_stop_at_once(fake_gpu, video):
+    with Detector(size=192, precision="fp32") as detector:
+        stream, steps = detector.stream(video), []
+        for step in stream:
+            assert step.repeated or np.array_equal(step.detections.boxes, detector.detect(step.frame).boxes)
+            steps.append(step)
+            if step.number == 29:
+                stream.stop()
+    assert [step.number for step in steps if not step.repeated] == list(range(30))
+    assert fake_gpu.most_in_flight == 2
+
+
 def test_leaving_the_loop_releases_the_source(detector, video):
     stream = detector.stream(video)
     for _ in stream:

@@ -10,7 +10,7 @@ from ..cache import Cache
 from ..errors import BackendError, OptionError, require_choice, require_whole
 from ..model import Model, locate
 from ..spec import PRECISIONS
-from .base import Backend
+from .base import PLAIN, Backend, Transfer
 from .cpu import open_cpu
 from .gpu import has_nvidia_gpu
 
@@ -28,6 +28,7 @@ def open_backend(
     frame_size: tuple[int, int] | None,
     threads: int | None,
     cache: Cache,
+    transfer: Transfer = PLAIN,
 ) -> Backend:
     require_choice("backend", backend, BACKENDS)
     require_choice("precision", precision, ("auto", *PRECISIONS))
@@ -41,7 +42,7 @@ def open_backend(
         from .tensorrt.engines import open_engine_file
 
         asked = {"precision": None if precision == "auto" else precision, "size": size, "batch": batch}
-        return open_engine_file(path, {**asked, "frame_size": frame_size and tuple(frame_size)})
+        return open_engine_file(path, {**asked, "frame_size": frame_size and tuple(frame_size)}, transfer)
 
     model = Model.open(name)
     geometry = model.geometry(size, batch, frame_size)
@@ -49,7 +50,7 @@ def open_backend(
         from .tensorrt.engines import open_cached_engine
 
         try:
-            return open_cached_engine(model, precision, geometry, cache)
+            return open_cached_engine(model, precision, geometry, cache, transfer)
         except BackendError as error:
             if backend == "tensorrt":
                 raise

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import logging
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from ..arrays import Floats
+from .._kernels.pixels import PATCH_SIDE, cut_patches
+from ..arrays import Floats, Pixels
 from ..artifact import Artifact
 from ..cache import Cache
+from ..cores import usable_cores
 from ..geometry import Geometry, Placement
 from ..images import Frame
 from ..model import Model
 from ..spec import INPUT, OUTPUT, ModelSpec
+from .base import Lap, untimed
 
+PATCHES = "patches"
+"""The second input of a graph whose stem is pointwise."""
 _MOST_USEFUL_THREADS = 4  # the layers are too small to feed more
 _log = logging.getLogger("edgeface")
 
@@ -38,8 +42,7 @@ def make_session(graph: bytes, threads: int | None = None, optimize: bool = True
 
 
 def default_threads(spare: int = 0) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(min(cores - spare, _MOST_USEFUL_THREADS), 1)
+    return usable_cores(_MOST_USEFUL_THREADS, spare)
 
 
 class CpuBackend:
@@ -59,14 +62,33 @@ class CpuBackend:
         self.geometry = replace(geometry, batch=1)  # a batch only falls out of the CPU's caches
         self._session = make_session(graph, threads, optimize)
         self._pixels = np.empty(math.prod(self.geometry.largest) * 3, np.uint8)
+        takes_patches = any(tensor.name == PATCHES for tensor in self._session.get_inputs())
+        self._patches = np.empty_like(self._pixels) if takes_patches else None
+        self.lap: Lap = untimed
 
     def predict(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> Floats:
         (frame,), (placement,) = frames, placements
-        predictions: Floats = self._session.run([OUTPUT], {INPUT: frame.fitted(placement, self._pixels)})[0]
+        inputs = {INPUT: frame.fitted(placement, self._pixels)}
+        if self._patches is not None:
+            inputs[PATCHES] = _as_patches(inputs[INPUT], self._patches)
+        self.lap("resize")
+        predictions: Floats = self._session.run([OUTPUT], inputs)[0]
+        self.lap("network")
         return predictions
+
+    def start(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> Callable[[], Floats]:
+        predictions = self.predict(frames, placements)
+        return lambda: predictions
 
     def close(self) -> None:
         self._session = None
+
+
+def _as_patches(frames: Pixels, scratch: Pixels) -> Pixels:
+    count, height, width, _ = frames.shape
+    patches = scratch[: frames.size].reshape(count, height // PATCH_SIDE, width // PATCH_SIDE, 3 * PATCH_SIDE**2)
+    cut_patches(frames, scratch)  # only now, when the reshape has shown that they fit
+    return patches
 
 
 def open_cpu(model: Model, precision: str, geometry: Geometry, threads: int | None, cache: Cache) -> CpuBackend:

@@ -37,7 +37,7 @@ def add_detector_options(parser: argparse.ArgumentParser) -> None:
         "--memory", choices=MEMORIES, default=Transfer.memory, help="how a GPU gets frames (default: %(default)s)"
     )
     parser.add_argument(
-        "--resize", choices=RESIZERS, default=Transfer.resize, help="what shrinks large frames (default: %(default)s)"
+        "--resize", choices=RESIZERS, default=Transfer.resize, help="what scales frames (default: %(default)s)"
     )
     add_shape_options(parser)
 

@@ -10,6 +10,7 @@ from ..errors import ModelError
 from ..model import Model
 from ..spec import METADATA_KEY, ModelSpec
 from .int8 import quantize_for_cpu, quantize_for_tensorrt, tensors_to_calibrate
+from .patches import take_patches
 
 
 def derive(model: Model, precision: str, backend: str) -> bytes:
@@ -24,7 +25,11 @@ def derive(model: Model, precision: str, backend: str) -> bytes:
                 f"{model.name} has no INT8 calibration; add one with "
                 "`edgeface export MODEL --calibrate PICTURES --out FILE`, or use fp16 or fp32"
             )
-        (quantize_for_cpu if backend == "cpu" else quantize_for_tensorrt)(graph, model.spec.ranges)
+        if backend == "cpu":
+            take_patches(graph, model.spec.layout.alignment)
+            quantize_for_cpu(graph, model.spec.ranges)
+        else:
+            quantize_for_tensorrt(graph, model.spec.ranges)
     return serialize(graph, replace(model.spec, precision=precision))
 
 

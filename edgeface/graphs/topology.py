@@ -27,7 +27,7 @@ class Topology:
         for node in self.nodes:
             for name in node.input:
                 self.consumers[name].append(node)
-        self._input = graph.input[0].name
+        self._inputs = {tensor.name for tensor in graph.input} - self.constants.keys()
 
     def constant(self, name: str) -> NDArray[np.float32]:
         return numpy_helper.to_array(self.constants[name])
@@ -49,7 +49,7 @@ class Topology:
         """Whether the tensor is the input frame, merely rearranged."""
         while name in self.producer and self.producer[name].op_type in _REARRANGING:
             name = self.producer[name].input[0]
-        return bool(name == self._input)
+        return name in self._inputs
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:

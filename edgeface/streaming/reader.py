@@ -54,13 +54,12 @@ class Reader:
         """A live source's clock, which setting the system's time does not move."""
         return time.monotonic() - self._started
 
-    def take(self) -> Capture | None:
-        """The caller holds `changed`."""
-        if not self._waiting:
-            return None
-        if len(self._waiting) <= _FRAMES_AHEAD // 2 + 1:  # refilled in bursts, which wakes the thread less often
+    def take(self, every: bool) -> list[Capture]:
+        """The oldest waiting frame, or every one. A live source never has more than one. The caller holds `changed`."""
+        taken = [self._waiting.popleft() for _ in range(len(self._waiting))[: None if every else 1]]
+        if taken and len(self._waiting) <= _FRAMES_AHEAD // 2:  # refilled in bursts, which wakes the thread less often
             self._changed.notify_all()
-        return self._waiting.popleft()
+        return taken
 
     def stop(self) -> None:
         self._stopping.set()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cv2
 
+from ..cores import usable_cores
 from ..errors import SourceError, on_jetson, redact
 
 SourceName = int | str | os.PathLike[str]
@@ -37,7 +38,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 OPEN_SECONDS, STALL_SECONDS = 10.0, 5.0
 
-_DECODING_THREADS = min(max((os.cpu_count() or 1) - 1, 1), 16)  # one core is left for detecting
+_DECODING_THREADS = usable_cores(most=16, spare=1)  # one core is left for detecting
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp", "rtp", "tcp")
 _TO_APPSINK = " ! videoconvert ! video/x-raw, format=BGR ! appsink sync=false max-buffers=2"
 _CSI = (

@@ -132,16 +132,21 @@ class Stream:
                 reader.close()
 
     def _steps(self, channels: list[_Channel], changed: threading.Condition) -> Iterator[Step]:
+        # Frames pile up when detection is the slower part. Given several, a GPU runs one while the next is prepared.
+        overlap = self._detector.backend != "cpu"
         while channels and not self._stopped:
             with changed:
-                ready = {channel: capture for channel in channels if (capture := channel.reader.take())}
+                ready = {channel: captures for channel in channels if (captures := channel.reader.take(every=overlap))}
                 for channel in channels:
                     if channel not in ready and channel.reader.error is not None:
                         raise channel.reader.error
                 if not ready:
                     changed.wait(_POLL_SECONDS)
-            results = self._detector.detect_batch([capture.pixels for capture in ready.values()])
-            for (channel, capture), detections in zip(ready.items(), results, strict=True):
+            taken = [(channel, capture) for channel, captures in ready.items() for capture in captures]
+            results = self._detector.detect_batch([capture.pixels for _, capture in taken])
+            for (channel, capture), detections in zip(taken, results, strict=True):
+                if self._stopped:
+                    break
                 yield channel.advance(capture, detections)
                 if capture.last:
                     channels.remove(channel)

@@ -1,9 +1,12 @@
 import itertools
+import struct
 import threading
 from collections import Counter
 from types import ModuleType
 
 import numpy as np
+
+from .ptx import Kernel
 
 _CAPTURE_INVALIDATED = 901
 
@@ -25,6 +28,7 @@ class FakeGpu:
         self.memory, self.streams, self.graphs = {}, {}, {}
         self.handles = itertools.count(1)
         self.pushed = Counter()
+        self.most_in_flight = 0
         # Faults that a test can switch on.
         self.faulted = self.refuses_capture = self.refuses_enqueue = self.refuses_engines = False
         self.distort = None
@@ -43,6 +47,17 @@ class FakeGpu:
         self.alive[kind] += change
         if not self.pushed[threading.get_ident()]:
             self.violations.append(f"{kind} made or freed without the context")
+
+    def add_memory(self, data):
+        address = next(self.handles) << 32
+        self.memory[address] = data
+        return address
+
+    def view(self, address, size):
+        start, offset = divmod(int(address), 1 << 32)
+        data = self.memory.get(start << 32)
+        self.require(data is not None and offset + size <= len(data), "an address outside the GPU's memory")
+        return data[offset : offset + size]
 
     def leftovers(self):
         return +self.alive + Counter(pushed_contexts=sum(self.pushed.values()))
@@ -82,6 +97,7 @@ def make_pycuda(gpu):
             gpu.use("synchronize")
             queue = gpu.streams[self.handle]
             gpu.require(queue.captured is None, "synchronised during a capture")
+            gpu.most_in_flight = max(gpu.most_in_flight, sum(bool(other.work) for other in gpu.streams.values()))
             work, queue.work = queue.work, []
             if gpu.faulted:
                 raise LogicError("cuStreamSynchronize failed: an illegal memory access was encountered")
@@ -95,8 +111,7 @@ def make_pycuda(gpu):
         def __init__(self, size):
             gpu.calls["allocate"] += 1
             gpu.track("device memory", 1)
-            self._address = next(gpu.handles) << 32
-            gpu.memory[self._address] = np.zeros(size, np.uint8)
+            self._address = gpu.add_memory(np.full(size, 0x5A, np.uint8))
 
         def __int__(self):
             return self._address
@@ -105,45 +120,84 @@ def make_pycuda(gpu):
             gpu.track("device memory", -1)
             del gpu.memory[self._address]
 
-    class HostAllocation(bytearray):
-        freed = False
+    class host_alloc_flags:
+        DEVICEMAP = 2
+
+    class PagelockedHostAllocation(bytearray):
+        _freed, _address = False, None
+
+        def get_device_pointer(self):
+            gpu.use("map")
+            gpu.require(self._address, "only memory that was allocated with DEVICEMAP is mapped")
+            return self._address
 
         def free(self):
             gpu.track("pinned memory", -1)
-            self.freed = True
+            gpu.memory.pop(self._address, None)
+            self._freed = True
 
-    def pagelocked_empty(shape, dtype):
+    def pagelocked_empty(shape, dtype, mem_flags=0):
         gpu.calls["allocate"] += 1
         gpu.track("pinned memory", 1)
-        array = np.ndarray(shape, dtype, HostAllocation(int(np.prod(shape)) * np.dtype(dtype).itemsize))
-        array.view(np.uint8)[:] = 0xA5  # nothing promises zeros
-        return array
+        allocation = PagelockedHostAllocation(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        data = np.frombuffer(allocation, np.uint8)
+        data[:] = 0xA5  # nothing promises zeros
+        if mem_flags & host_alloc_flags.DEVICEMAP:
+            allocation._address = gpu.add_memory(data)
+        return np.ndarray(shape, dtype, allocation)
 
-    def pinned_bytes(array, device):
+    def pinned_bytes(array):
         owner = array
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        gpu.require(isinstance(owner, HostAllocation) and not owner.freed, "an asynchronous copy needs pinned memory")
+        pinned = isinstance(owner, PagelockedHostAllocation) and not owner._freed
+        gpu.require(pinned, "an asynchronous copy needs pinned memory")
         gpu.require(array.flags.c_contiguous, "copies take contiguous memory")
-        gpu.require(array.nbytes <= len(gpu.memory[int(device)]), "copy past the end of device memory")
         return array.reshape(-1).view(np.uint8)
 
     def memcpy_htod_async(dest, src, stream):
         gpu.use("copy")
-        host = pinned_bytes(src, dest)
-        gpu.streams[stream.handle].put(lambda: np.copyto(gpu.memory[int(dest)][: len(host)], host))
+        host = pinned_bytes(src)
+        gpu.streams[stream.handle].put(lambda: np.copyto(gpu.view(dest, len(host)), host))
 
     def memcpy_dtoh_async(dest, src, stream):
         gpu.use("copy")
-        host = pinned_bytes(dest, src)
+        host = pinned_bytes(dest)
         host[:] = 0xFF  # NaN until the stream is synchronised
-        gpu.streams[stream.handle].put(lambda: np.copyto(host, gpu.memory[int(src)][: len(host)]))
+        gpu.streams[stream.handle].put(lambda: np.copyto(host, gpu.view(src, len(host))))
+
+    class Module:
+        def __init__(self, buffer):
+            gpu.track("module", 1)
+            gpu.require(buffer.endswith(b"\0"), "PTX is read up to a zero byte")
+            self._ptx = buffer.decode()
+
+        def get_function(self, name):
+            return Function(self, name)
+
+        def __del__(self):
+            gpu.track("module", -1)
+
+    class Function:
+        def __init__(self, module, name):
+            self._module, self._kernel = module, Kernel(module._ptx, name)
+
+        def prepare(self, arg_types):
+            self._format = arg_types
+            return self
+
+        def prepared_async_call(self, grid, block, stream, *args):
+            gpu.use("kernel")
+            gpu.require(len(block) == 3 and np.prod(block) <= 1024, "a block has three sides and at most 1,024 threads")
+            kernel, packed = self._kernel, struct.pack(self._format, *args)
+            gpu.streams[stream.handle].put(lambda: kernel.run(grid, block, packed, gpu.view))
 
     pycuda, driver = ModuleType("pycuda"), ModuleType("pycuda.driver")
     pycuda.driver, pycuda.VERSION_TEXT = driver, "2025.1.2"
     driver.init, driver.mem_alloc = lambda: gpu.calls.update(["init"]), DeviceAllocation
-    parts = Error, LogicError, Context, Device, Stream, DeviceAllocation, HostAllocation
-    for part in (*parts, pagelocked_empty, memcpy_htod_async, memcpy_dtoh_async):
+    driver.module_from_buffer = Module
+    parts = Error, LogicError, Context, Device, Stream, DeviceAllocation, PagelockedHostAllocation, Module, Function
+    for part in (*parts, host_alloc_flags, pagelocked_empty, memcpy_htod_async, memcpy_dtoh_async):
         setattr(driver, part.__name__, part)
     return pycuda
 

@@ -21,6 +21,8 @@ def make_tensorrt(gpu, version):
     trt.NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", creation)
     trt.BuilderFlag = IntEnum("BuilderFlag", ["TF32", "FP16", "INT8"] if major in (8, 10) else ["TF32"])
     trt.MemoryPoolType = IntEnum("MemoryPoolType", ["WORKSPACE"])
+    if major in (8, 10):
+        trt.PreviewFeature = IntEnum("PreviewFeature", ["PROFILE_SHARING_0806"])
 
     class ILogger:
         Severity = IntEnum("Severity", ["INTERNAL_ERROR", "ERROR", "WARNING", "INFO", "VERBOSE"], start=0)
@@ -45,10 +47,14 @@ def _add_builder(trt, gpu, major):
             self._shapes = [min, opt, max]
 
     class IBuilderConfig:
-        __slots__ = ("_flags", "_profile", "_workspace", *(["progress_monitor"] if major != 8 else []))
+        __slots__ = ("_flags", "_profile", "_shared", "_workspace", *(["progress_monitor"] if major != 8 else []))
 
         def __init__(self):
             self._flags, self._profile, self._workspace = {"TF32"}, None, None
+            self._shared = major != 8
+
+        def set_preview_feature(self, feature, enable):
+            self._shared = enable
 
         def set_flag(self, flag):
             self._flags.add(flag.name)
@@ -105,7 +111,8 @@ def _add_builder(trt, gpu, major):
                 gpu.require(monitor.step_complete("Building engine", 0) is True, "the monitor cancelled the build")
                 monitor.phase_finish("Building engine")
             gpu.builds.append({"runs_in": runs_in, "profile": config._profile, "workspace": config._workspace})
-            return memoryview(json.dumps([trt.__version__, config._profile]).encode() + b"\n" + network.model)
+            header = [trt.__version__, config._profile, config._shared]
+            return memoryview(json.dumps(header).encode() + b"\n" + network.model)
 
     for part in (IOptimizationProfile, IBuilderConfig, OnnxParser, Builder):
         setattr(trt, part.__name__, part)
@@ -162,17 +169,20 @@ def _add_runtime(trt, gpu, rtx):
         def _compute(self, shape):
             gpu.require(self is not None and self._shape == shape, "a graph's context changed after the capture")
             gpu.require(self._busy.acquire(blocking=False), "two threads are in one context")
-            frames = gpu.memory[self._addresses["frames"]][: np.prod(shape)].reshape(shape)
+            frames = gpu.view(self._addresses["frames"], np.prod(shape)).reshape(shape)
             result = self._session.run(None, {"frames": frames})[0]
             result = (gpu.distort(result) if gpu.distort else result).reshape(-1).view(np.uint8)
-            gpu.memory[self._addresses["predictions"]][: len(result)] = result
+            gpu.view(self._addresses["predictions"], len(result))[:] = result
             self._busy.release()
 
     class ICudaEngine(Tracked):
         def create_execution_context(self, *runtime_config):
             gpu.require(rtx or not runtime_config, "only TensorRT-RTX is given a runtime config")
             gpu.calls["own graphs"] += any(config.cuda_graph_strategy.name != "DISABLED" for config in runtime_config)
-            return IExecutionContext(self)
+            gpu.require(self._shared or not self._contexts, "8.6 gives a profile to one context, unless asked to share")
+            context = IExecutionContext(self)
+            self._contexts.add(context)
+            return context
 
     class IRuntimeConfig:
         __slots__ = ("cuda_graph_strategy",)
@@ -185,12 +195,13 @@ def _add_runtime(trt, gpu, rtx):
         def deserialize_cuda_engine(self, serialized_engine):
             gpu.use("deserialize")
             header, _, model = bytes(serialized_engine).partition(b"\n")
-            version, profile = json.loads(header)
+            version, profile, shared = json.loads(header)
             if version != trt.__version__ or gpu.refuses_engines:
                 gpu.refuses_engines = max(gpu.refuses_engines - 1, 0)
                 return self._complain("Serialization assertion failed. Version tag does not match")
             engine = ICudaEngine(self)
             engine._session, engine._profile, engine._complain = make_session(model, 1, False), profile, self._complain
+            engine._shared, engine._contexts = shared, weakref.WeakSet()
             return engine
 
     if rtx:

@@ -36,6 +36,7 @@ def build_plan(
     profile = builder.create_optimization_profile()
     profile.set_shape(INPUT, (*geometry.smallest, 3), (*geometry.typical, 3), (*geometry.largest, 3))
     config.add_optimization_profile(profile)
+    library.share_profiles(config)
     monitor = progress and library.report_progress(config, progress)
     action = f"build the {precision} engine (if memory ran out, change --workspace, or lower --batch or --size)"
     plan = library.checked(action, lambda: builder.build_serialized_network(network, config))

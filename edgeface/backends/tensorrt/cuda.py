@@ -11,6 +11,10 @@ from importlib import import_module
 from types import TracebackType
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ...arrays import Pixels
 from ...errors import BackendError, CudaError
 from .. import gpu
 
@@ -68,6 +72,33 @@ class PrimaryContext:
 
 def fault(cause: object) -> CudaError:
     return CudaError(f"the GPU failed: {cause}. Most CUDA faults last until the process ends, so restart it")
+
+
+class Buffer:
+    """Pinned bytes, and the address at which the GPU has them: a twin in its memory, or if mapped, the same bytes."""
+
+    def __init__(self, driver: Any, size: int, mapped: bool) -> None:
+        self._driver = driver
+        # An allocation of its own for each buffer keeps TensorRT's 256-byte alignment.
+        self._twin = None if mapped else driver.mem_alloc(size)
+        pinned = driver.pagelocked_empty(size, np.uint8, mem_flags=driver.host_alloc_flags.DEVICEMAP if mapped else 0)
+        self._pinned = pinned.base
+        self.host: Pixels = pinned
+        self.address = int(self._pinned.get_device_pointer() if self._twin is None else self._twin)
+
+    def upload(self, part: Pixels, stream: Any, offset: int = 0) -> None:
+        """`part` is a view of `host` from `offset` on."""
+        if self._twin is not None:
+            self._driver.memcpy_htod_async(self.address + offset, part, stream)
+
+    def download(self, part: NDArray[Any], stream: Any) -> None:
+        if self._twin is not None:
+            self._driver.memcpy_dtoh_async(part, self.address, stream)
+
+    def free(self) -> None:
+        if self._twin is not None:
+            self._twin.free()
+        self._pinned.free()
 
 
 class Graph:

@@ -19,6 +19,7 @@ from ...errors import BackendError, CacheError, EngineError, OptionError
 from ...geometry import Geometry
 from ...model import Model
 from ...spec import ModelSpec
+from ..base import PLAIN, Transfer
 from ..cpu import CpuBackend
 from ..gpu import Gpu, find_gpu
 from .builder import WORKSPACE_MIB, build_plan
@@ -32,7 +33,7 @@ _log = logging.getLogger("edgeface")
 
 @dataclass(frozen=True)
 class EngineOrder:
-    """Everything that a build needs."""
+    """Everything that building an engine and loading it need."""
 
     library: Library
     gpu: Gpu | None
@@ -41,6 +42,7 @@ class EngineOrder:
     geometry: Geometry
     workspace_mib: int = WORKSPACE_MIB
     progress: Progress | None = None
+    transfer: Transfer = PLAIN
 
     def build(self) -> Artifact:
         from ...graphs import derive
@@ -60,7 +62,9 @@ class EngineOrder:
 
     def open_cached(self, cache: Cache, unwritable: Callable[[CacheError], None]) -> TensorRTBackend:
         load_pycuda()  # before a build that would be in vain
-        return cache.fetch(self._key(), self.build, lambda engine: load_engine(self.library, engine), unwritable)
+        return cache.fetch(
+            self._key(), self.build, lambda engine: load_engine(self.library, engine, self.transfer), unwritable
+        )
 
     def _key(self) -> dict[str, Any]:
         return {
@@ -81,20 +85,20 @@ def _machine(library: Library, gpu: Gpu | None) -> dict[str, Any]:
     }
 
 
-def load_engine(library: Library, engine: Artifact) -> TensorRTBackend:
+def load_engine(library: Library, engine: Artifact, transfer: Transfer = PLAIN) -> TensorRTBackend:
     """Load it, and check its detections against the CPU's. The check also warms it up."""
     notes = engine.notes
     spec = ModelSpec.from_json(notes["spec"], "the engine")
-    backend = TensorRTBackend(library, engine.data, spec, notes["precision"], Geometry(**notes["geometry"]))
+    backend = TensorRTBackend(library, engine.data, spec, notes["precision"], Geometry(**notes["geometry"]), transfer)
     try:
         reference = [np.array(table, np.float32).reshape(-1, spec.layout.columns) for table in notes["reference"]]
         agreement = compare(reference, every_candidate(backend, probe_frames()), spec, backend.precision)
         if not agreement.holds:
-            remedy = (
-                "report it, with the output of `edgeface doctor`"
-                if backend.precision == "fp32"
-                else "try a higher precision"
-            )
+            remedy = "try a higher precision"
+            if transfer != PLAIN:
+                remedy = "leave memory and resize at their defaults, and report it if that mends it"
+            elif backend.precision == "fp32":
+                remedy = "report it, with the output of `edgeface doctor`"
             raise EngineError(
                 f"the {backend.precision} engine does not detect what the CPU does ({agreement}); {remedy}"
             )
@@ -105,15 +109,18 @@ def load_engine(library: Library, engine: Artifact) -> TensorRTBackend:
     return backend
 
 
-def open_cached_engine(model: Model, precision: str, geometry: Geometry, cache: Cache) -> TensorRTBackend:
+def open_cached_engine(
+    model: Model, precision: str, geometry: Geometry, cache: Cache, transfer: Transfer = PLAIN
+) -> TensorRTBackend:
     gpu = find_gpu()
-    order = EngineOrder(load_library(), gpu, model, GPU_PRECISION if precision == "auto" else precision, geometry)
+    precision = GPU_PRECISION if precision == "auto" else precision
+    order = EngineOrder(load_library(), gpu, model, precision, geometry, transfer=transfer)
     return order.open_cached(
         cache, lambda error: _log.warning("%s Until then, every start builds the engine again.", error)
     )
 
 
-def open_engine_file(path: Path, asked: Mapping[str, object]) -> TensorRTBackend:
+def open_engine_file(path: Path, asked: Mapping[str, object], transfer: Transfer = PLAIN) -> TensorRTBackend:
     """`asked` holds the caller's precision, size, batch and frame_size; None leaves one to the engine."""
     try:
         engine = Artifact.read(path)
@@ -136,7 +143,7 @@ def open_engine_file(path: Path, asked: Mapping[str, object]) -> TensorRTBackend
     library = load_library((RTX, PROPER) if notes["library"] == RTX else (PROPER, RTX))
     try:
         _check_fit(notes, library, gpu)
-        return load_engine(library, engine)
+        return load_engine(library, engine, transfer)
     except EngineError as error:
         command = _rebuild_command(path, notes)
         raise EngineError(

@@ -79,6 +79,11 @@ class Library:
             if precision == "int8":
                 config.set_flag(flags.INT8)
 
+    def share_profiles(self, config: Any) -> None:
+        """Several execution contexts use the one shape profile, which 8.6 allows only on request."""
+        if not self._strongly_typed:
+            config.set_preview_feature(self.trt.PreviewFeature.PROFILE_SHARING_0806, True)
+
     def report_progress(self, config: Any, progress: Progress) -> object:
         """Gives the monitor, which the caller must keep until the build ends. 8.6 reports nothing."""
         if not hasattr(self.trt, "IProgressMonitor"):

@@ -1,153 +1,114 @@
-"""Runs an engine: pinned buffers made once, one graph launch and one synchronisation a call."""
+"""Runs an engine: one graph launch and one synchronisation a call, and up to two calls at a time."""
 
 from __future__ import annotations
 
-import logging
-import math
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ...anchors import make_anchors
-from ...arrays import Floats, Pixels
-from ...errors import CudaError, EngineError
-from ...geometry import Geometry, Placement, Shape
+from ...arrays import Floats
+from ...errors import CudaError
+from ...geometry import Geometry, Placement
 from ...images import Frame
-from ...spec import INPUT, OUTPUT, ModelSpec
-from .cuda import Graph, fault, primary_context
+from ...spec import ModelSpec
+from ..base import Lap, Transfer, untimed
+from .cuda import primary_context
 from .library import Library
+from .slot import Slot
 
-MAX_GRAPHS = 4
-_NON_BLOCKING = 1  # work on the default stream, such as PyTorch's, then neither waits for ours nor breaks a capture
-_log = logging.getLogger("edgeface")
+SLOTS = 2  # the host fills one while the GPU works on the other
 
 
-@dataclass
-class _Lane:
-    """One input shape. A graph records its execution context's state, so each has a context of its own."""
-
-    context: Any
-    inputs: Pixels
-    outputs: Floats
-    warm: bool = False
-    graph: Graph | None = None
+@dataclass(eq=False)
+class _Call:
+    slot: Slot
+    predictions: Floats
 
 
 class TensorRTBackend:
     name = "tensorrt"
 
-    def __init__(self, library: Library, plan: bytes, spec: ModelSpec, precision: str, geometry: Geometry) -> None:
+    def __init__(
+        self, library: Library, plan: bytes, spec: ModelSpec, precision: str, geometry: Geometry, transfer: Transfer
+    ) -> None:
         self.spec, self.precision, self.geometry = spec, precision, geometry
-        self._library = library
+        self.lap: Lap = untimed
+        self._library, self._transfer = library, transfer
         self._cuda = primary_context()
-        self._capturing = not library.captures_graphs_itself
-        self._lanes: dict[Shape, _Lane] = {}
         self._runtime: Any = None
         self._engine: Any = None
         self._options: Any = None
-        self._stream: Any = None
-        self._memory = ExitStack()
+        self._slots: dict[Slot, _Call | None] = {}
+        """Each with the call that it is serving. The second is made when two calls first overlap."""
         try:
             with self._cuda:
-                self._load(plan)
+                self._runtime = library.checked("start", lambda: library.trt.Runtime(library.logger))
+                self._engine = library.checked("load the engine", lambda: self._runtime.deserialize_cuda_engine(plan))
+                self._options = library.runtime_options(self._engine)
+                self._add_slot()
         except BaseException:
             self.close()
             raise
 
-    def _load(self, plan: bytes) -> None:
-        library, driver = self._library, self._cuda.driver
-        self._runtime = library.checked("start", lambda: library.trt.Runtime(library.logger))
-        self._engine = library.checked("load the engine", lambda: self._runtime.deserialize_cuda_engine(plan))
-        self._options = library.runtime_options(self._engine)
-        self._stream = driver.Stream(_NON_BLOCKING)
-        largest = self.geometry.largest
-        self._host_input, self._device_input = self._allocate(math.prod(largest) * 3, np.uint8)
-        self._host_output, self._device_output = self._allocate(math.prod(self._output_shape(largest)), np.float32)
-
-    def _allocate(self, count: int, dtype: type) -> tuple[Any, Any]:
-        """A buffer on each side. Separate allocations keep TensorRT's 256-byte alignment."""
-        host = self._cuda.driver.pagelocked_empty(count, dtype)
-        self._memory.callback(host.base.free)
-        device = self._cuda.driver.mem_alloc(host.nbytes)
-        self._memory.callback(device.free)
-        return host, device
-
     def predict(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> Floats:
-        shape = (len(frames), *placements[0].padded)
         with self._cuda:
-            lane = self._lanes.pop(shape, None) or self._new_lane(shape)
-            self._lanes[shape] = lane  # the most recently used is last
-            for index, frame in enumerate(frames):
-                frame.fit(placements[index], lane.inputs[index])
-            # The first enqueue after a change of shape does work that a capture cannot record.
-            if lane.warm and lane.graph is None and self._capturing:
-                self._capture(lane)
-            try:
-                if lane.graph is None:
-                    self._enqueue(lane)
-                else:
-                    lane.graph.launch()
-            except CudaError as error:
-                raise fault(error) from error
-            self._stream.synchronize()
-            lane.warm = True
-        return lane.outputs
+            return self._finish(self._launch(frames, placements))
 
-    def _enqueue(self, lane: _Lane) -> None:
-        driver, handle = self._cuda.driver, self._stream.handle
-        driver.memcpy_htod_async(self._device_input, lane.inputs, self._stream)
-        self._library.checked("run the engine", lambda: lane.context.execute_async_v3(handle), CudaError)
-        driver.memcpy_dtoh_async(lane.outputs, self._device_output, self._stream)
+    def start(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> Callable[[], Floats]:
+        with self._cuda:
+            call = self._launch(frames, placements)
 
-    def _capture(self, lane: _Lane) -> None:
-        try:
-            lane.graph = Graph(self._stream.handle, lambda: self._enqueue(lane))
-        except (CudaError, self._cuda.driver.Error) as error:
-            # A real fault shows again in the plain enqueue that follows.
-            self._capturing = False
-            _log.warning("CUDA graph capture failed, so each call enqueues its layers, which is slower: %s", str(error))
+        def finish() -> Floats:
+            with self._cuda:
+                return self._finish(call)
 
-    def _new_lane(self, shape: Shape) -> _Lane:
-        checked = self._library.checked
-        if len(self._lanes) < MAX_GRAPHS:
-            context = checked(
-                "make a context", lambda: self._engine.create_execution_context(*self._options), CudaError
-            )
-        else:
-            oldest = self._lanes.pop(next(iter(self._lanes)))
-            if oldest.graph is not None:
-                oldest.graph.destroy()
-            context = oldest.context
-        checked(f"take an input of {shape}", lambda: context.set_input_shape(INPUT, (*shape, 3)), CudaError)
-        expected, actual = self._output_shape(shape), tuple(context.get_tensor_shape(OUTPUT))
-        if actual != expected:  # running it could write past the buffer
-            raise EngineError(f"the engine gives predictions of shape {actual}, not its model's {expected}")
-        checked("bind the input", lambda: context.set_tensor_address(INPUT, int(self._device_input)), CudaError)
-        checked("bind the output", lambda: context.set_tensor_address(OUTPUT, int(self._device_output)), CudaError)
-        inputs = self._host_input[: math.prod(shape) * 3].reshape(*shape, 3)
-        return _Lane(context, inputs, self._host_output[: math.prod(expected)].reshape(expected))
+        return finish
 
-    def _output_shape(self, shape: Shape) -> tuple[int, int, int]:
-        return shape[0], len(make_anchors(self.spec.layout, *shape[1:])), self.spec.layout.columns
+    def _launch(self, frames: Sequence[Frame], placements: Sequence[Placement]) -> _Call:
+        slot = self._idle_slot()
+        lane = slot.lane((len(frames), *placements[0].padded))
+        # Claimed before any work is enqueued, so that even an interrupted call is waited for.
+        call = self._slots[slot] = _Call(slot, lane.outputs)
+        slot.fill(lane, frames, placements)
+        self.lap("resize")
+        slot.launch(lane)
+        return call
+
+    def _finish(self, call: _Call) -> Floats:
+        if self._slots[call.slot] is call:
+            call.slot.wait()
+            self._slots[call.slot] = None
+        self.lap("network")
+        return call.predictions
+
+    def _idle_slot(self) -> Slot:
+        calls = []
+        for slot, call in self._slots.items():
+            if call is None:
+                return slot
+            calls.append(call)
+        if len(calls) < SLOTS:
+            return self._add_slot()
+        # Another thread's call, or an abandoned one, makes way and keeps a copy. The slots take turns at this.
+        self._slots = dict(reversed(self._slots.items()))
+        calls[0].predictions = self._finish(calls[0]).copy()
+        return calls[0].slot
+
+    def _add_slot(self) -> Slot:
+        layout, largest = self.spec.layout, self.geometry.largest
+        slot = Slot(self._cuda.driver, self._library, self._make_context, layout, largest, self._transfer)
+        self._slots[slot] = None
+        return slot
+
+    def _make_context(self) -> Any:
+        return self._engine.create_execution_context(*self._options)
 
     def close(self) -> None:
         """Free everything under the context, each object before the one that it came from."""
-        # After a fault every call fails; the references must go all the same.
         with suppress(CudaError), self._cuda:
-            if self._stream is not None:
-                with suppress(self._cuda.driver.Error):
-                    self._stream.synchronize()
-            for lane in self._lanes.values():
-                if lane.graph is not None:
-                    with suppress(CudaError):
-                        lane.graph.destroy()
-                lane.context = None  # a traceback may still hold the lane
-            self._lanes.clear()
+            while self._slots:
+                self._slots.popitem()[0].close()
             self._options = None
             self._engine = None
             self._runtime = None
-            self._stream = None
-            self._memory.close()

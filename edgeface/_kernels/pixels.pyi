@@ -1,0 +1,6 @@
+from ..arrays import Pixels
+
+PATCH_SIDE: int
+
+def cut_patches(frames: Pixels, patches: Pixels) -> None: ...
+def shrink(frame: Pixels, target: Pixels) -> None: ...
