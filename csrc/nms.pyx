@@ -1,8 +1,9 @@
 """Hard, blended and two-pass weighted NMS, all as one sweep from the strongest box to the weakest."""
 
-from libc.math cimport INFINITY, expf
+from libc.math cimport INFINITY, expf, isfinite
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
 from libcpp.algorithm cimport lower_bound, sort, upper_bound
-from libcpp.queue cimport priority_queue
 from libcpp.utility cimport pair
 from libcpp.vector cimport vector
 
@@ -16,6 +17,7 @@ cdef enum:
 
 cdef enum:
     SCORE = 4
+    FEW = 256  # up to this many boxes, looking at all of them takes less time than sorting them
 
 METHODS = {"linear": LINEAR, "gaussian": GAUSSIAN, "blend": BLEND, "hard": HARD}
 
@@ -39,6 +41,41 @@ cdef inline float overlap_of(const float* a, const float* b) noexcept nogil:
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
 
 
+cdef inline uint64_t rank_of(float score, int row) noexcept nogil:
+    """Never zero; higher for a higher score, and among equal scores for an earlier row."""
+    cdef uint32_t bits
+    memcpy(&bits, &score, 4)  # without the sign, which only -0 has here, floats are ordered as their bits are
+    return <uint64_t>(bits & 0x7FFFFFFF) << 32 | ~<uint32_t>row
+
+
+cdef inline void replay(uint64_t* tournament, int node, uint64_t rank) noexcept nogil:
+    """Change a leaf. Each node holds the higher of its two children; unlike a heap, this takes no branches."""
+    tournament[node] = rank
+    while node > 1:
+        rank = max(rank, tournament[node ^ 1])
+        node >>= 1
+        tournament[node] = rank
+
+
+cdef inline int find_touching(
+    const float* box, const float* edges, int count, int first, int last, int* found
+) noexcept nogil:
+    """List the places from `first` to `last` whose boxes meet this one. Two loops, so that the first is vectorised."""
+    cdef float left = box[0], top = box[1], right = box[2], bottom = box[3]
+    cdef const float* lefts = edges
+    cdef const float* tops = edges + count
+    cdef const float* rights = edges + 2 * count
+    cdef const float* bottoms = edges + 3 * count
+    cdef int place, touches, total = 0
+    for place in range(first, last):
+        found[place] = (lefts[place] < right) & (rights[place] > left) & (tops[place] < bottom) & (bottoms[place] > top)
+    for place in range(first, last):
+        touches = found[place]
+        found[total] = place
+        total += touches
+    return total
+
+
 cdef int sweep(
     const float[:, ::1] table,
     vector[int]& rows,
@@ -50,53 +87,55 @@ cdef int sweep(
     float min_score,
 ) except -1 nogil:
     """Leave the kept rows in `rows`, strongest first, and note in `leaders` which row removed which."""
-    cdef int row, other, place, count = rows.size()
+    cdef int row, other, place, side, hit, count = rows.size()
+    if not count:
+        return 0
     cdef vector[Keyed] by_left
-    cdef priority_queue[Keyed] queue  # rows are negated, so that the earlier of two equal scores wins
-    for row in rows:
-        by_left.push_back(Keyed(table[row, 0], row))
-        queue.push(Keyed(scores[row], -row))
-    sort(by_left.begin(), by_left.end())
-
+    by_left.resize(count)
+    for place in range(count):
+        by_left[place] = Keyed(table[rows[place], 0], rows[place])
     # With boxes ordered by left edge, those that can touch a given box lie in one window.
-    cdef vector[float] lefts, reaches, tops, bottoms
-    cdef vector[int] places
+    if count > FEW:
+        sort(by_left.begin(), by_left.end())
+
+    cdef vector[float] edges, reaches
+    cdef vector[int] places, touching
+    cdef vector[uint64_t] tournament
+    edges.resize(4 * <size_t>count)
+    reaches.resize(count)
     places.resize(table.shape[0])
+    touching.resize(count)
+    tournament.resize(2 * count)
     cdef float reach = -INFINITY
     for place in range(count):
         row = by_left[place].second
+        for side in range(4):
+            edges[side * count + place] = table[row, side]
         reach = larger(reach, table[row, 2])
-        lefts.push_back(table[row, 0])
-        reaches.push_back(reach)
-        tops.push_back(table[row, 1])
-        bottoms.push_back(table[row, 3])
+        reaches[place] = reach
         places[row] = place
+        tournament[count + place] = rank_of(scores[row], row)
+    for place in range(count - 1, 0, -1):
+        tournament[place] = max(tournament[2 * place], tournament[2 * place + 1])
 
-    cdef Keyed strongest
+    cdef float* lefts = edges.data()
     cdef const float* box
-    cdef float overlap, top, bottom
-    cdef int first, last, waiting = count
+    cdef float overlap
+    cdef int first = 0, last = count
     rows.clear()
-    while waiting:
-        strongest = queue.top()
-        queue.pop()
-        row = -strongest.second
-        if tops[places[row]] == INFINITY:  # the mark of a box that is settled
-            continue
-        if scores[row] < strongest.first:  # lowered since it was queued
-            queue.push(Keyed(scores[row], -row))
-            continue
+    while tournament[1]:
+        row = ~<uint32_t>tournament[1]
         rows.push_back(row)
         leaders[row] = row
-        tops[places[row]] = INFINITY
-        waiting -= 1
+        place = places[row]
+        replay(tournament.data(), count + place, 0)
+        edges[count + place] = INFINITY  # a settled box touches no other
         box = &table[row, 0]
-        top, bottom = box[1], box[3]
-        first = upper_bound(reaches.begin(), reaches.end(), box[0]) - reaches.begin()
-        last = lower_bound(lefts.begin(), lefts.end(), box[2]) - lefts.begin()
-        for place in range(first, last):
-            if smaller(bottoms[place], bottom) <= larger(tops[place], top):
-                continue
+        if count > FEW:
+            first = upper_bound(reaches.begin(), reaches.end(), box[0]) - reaches.begin()
+            last = lower_bound(lefts, lefts + count, box[2]) - lefts
+        for hit in range(find_touching(box, lefts, count, first, last, touching.data())):
+            place = touching[hit]
             other = by_left[place].second
             overlap = overlap_of(box, &table[other, 0])
             if not overlap > limit:
@@ -104,10 +143,11 @@ cdef int sweep(
             if method == LINEAR or method == GAUSSIAN:
                 scores[other] *= 1 - overlap if method == LINEAR else expf(-overlap * overlap / sigma)
                 if scores[other] >= min_score:
+                    replay(tournament.data(), count + place, rank_of(scores[other], other))
                     continue
             leaders[other] = row
-            tops[place] = INFINITY
-            waiting -= 1
+            replay(tournament.data(), count + place, 0)
+            edges[count + place] = INFINITY
     return 0
 
 
@@ -135,20 +175,36 @@ cdef int blend(
     return 0
 
 
+def find_flaws(const float[:, ::1] table):
+    """Whether rows of (x1, y1, x2, y2, score) hold a value that is not finite, a negative score, an inverted box."""
+    cdef bint wild = False, negative = False, inverted = False
+    cdef Py_ssize_t row, column
+    for row in range(table.shape[0]):
+        for column in range(SCORE + 1):
+            wild |= not isfinite(table[row, column])
+        negative |= table[row, SCORE] < 0
+        inverted |= (table[row, 2] < table[row, 0]) | (table[row, 3] < table[row, 1])
+    return wild, negative, inverted
+
+
 def suppress(const float[:, ::1] table, int method, float iou, float overlap, float sigma, float min_score):
     """Take rows of (x1, y1, x2, y2, score, ...); give the kept rows, strongest first, and their indices."""
     cdef int row, place, column
     cdef vector[int] rows, leaders
     cdef vector[float] scores
+    cdef bint weighted = method == LINEAR or method == GAUSSIAN
     with nogil:
         leaders.resize(table.shape[0], -1)
+        scores.reserve(table.shape[0])
+        rows.reserve(table.shape[0])
         for row in range(table.shape[0]):
             scores.push_back(table[row, SCORE])
             if table[row, SCORE] >= min_score:
                 rows.push_back(row)
-        if method == LINEAR or method == GAUSSIAN:
+        if weighted:
             sweep(table, rows, scores, leaders, method, overlap, sigma, min_score)
-        sweep(table, rows, scores, leaders, HARD, iou, sigma, min_score)
+        if iou < 1 or not weighted:  # no overlap is over 1, so all that is left to do then is to order the rows
+            sweep(table, rows, scores, leaders, HARD, iou, sigma, min_score)
 
     kept_array = np.empty((rows.size(), table.shape[1]), np.float32)
     indices_array = np.empty(rows.size(), np.intp)

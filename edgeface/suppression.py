@@ -70,10 +70,11 @@ def _table(boxes: Floats, scores: Floats) -> Floats:
         raise OptionError(f"NMS takes at most {MAX_BOXES:,} boxes; got {len(boxes):,}; drop the weakest first")
     table = np.empty((len(boxes), 5), np.float32)
     table[:, :SCORE], table[:, SCORE] = boxes, scores
-    if not np.isfinite(table).all():
+    wild, negative, inverted = kernel.find_flaws(table)
+    if wild:
         raise OptionError("boxes and scores must be finite; drop the rows that hold NaN or infinity")
-    if scores.min() < 0:
+    if negative:
         raise OptionError("scores must not be negative; turn logits into probabilities first")
-    if (boxes[:, 2:] < boxes[:, :2]).any():
+    if inverted:
         raise OptionError("a box has x2 < x1 or y2 < y1; boxes are x1, y1, x2, y2, so add x and y to width and height")
     return table

@@ -37,8 +37,8 @@ def reference(table, nms):
     return np.reshape(rows, (-1, table.shape[1])), indices
 
 
-def random_table(rng):
-    count = rng.integers(0, 120)
+def random_table(rng, fewest=0):
+    count = fewest + rng.integers(0, 120)
     centres = rng.uniform(-50, 300, (rng.integers(1, 12), 2))
     middles = centres[rng.integers(len(centres), size=count)] + rng.normal(0, 8, (count, 2))
     halves = rng.uniform(0, 40, (count, 2)) * rng.choice([1, 1, 1, 8], (count, 1))
@@ -52,8 +52,10 @@ def random_table(rng):
 def test_matches_the_reference(method):
     for seed in range(100):
         rng = np.random.default_rng(seed)
-        table = random_table(rng)
-        nms = NMS(method, rng.uniform(0, 1), rng.uniform(0, 0.7), rng.uniform(0.1, 1), rng.choice([0, 0.2, 0.5]))
+        table = random_table(rng, 0 if seed % 10 else 500)  # the kernel sorts only past 256 boxes
+        nms = NMS(
+            method, min(rng.uniform(0, 1.2), 1), rng.uniform(0, 0.7), rng.uniform(0.1, 1), rng.choice([0, 0.2, 0.5])
+        )
         before = table.copy()
         kept, indices = nms.suppress(table)
         expected, expected_indices = reference(table, nms)
@@ -72,6 +74,10 @@ def test_weights_for_an_overlap_of_a_third(method, second_score):
     assert indices.tolist() == [1, 0]
     assert boxes.tolist() == [[0, 0, 10, 10], [5, 0, 15, 10]]
     assert scores == pytest.approx([0.9, second_score])
+
+
+def test_a_score_of_minus_zero_is_the_weakest():
+    assert NMS("hard")([[0, 0, 1, 1], [5, 5, 6, 6]], [-0.0, 0.5]).indices.tolist() == [1, 0]
 
 
 def test_blend_gives_the_weighted_mean():
