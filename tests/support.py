@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -17,6 +18,17 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"needs ../shared/{name}, which is not distributed with the project")
     return path
+
+
+def write_labelled_set(root, photo, class_name="face"):
+    root.mkdir(exist_ok=True)
+    (root / "classes.txt").write_text(class_name)
+    for number in range(8):
+        left = 22 * number
+        cv2.imwrite(str(root / f"{number}.png"), photo[:256, left : left + 300])
+        x1, y1, x2, y2 = (FACE[0] - (left, 0, left, 0)) / (300, 256, 300, 256)
+        (root / f"{number}.txt").write_text(f"0 {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}")
+    return root
 
 
 def assert_finds_the_face(found, box=FACE, least_iou=0.75):

@@ -87,6 +87,8 @@ def test_random_labels_survive_a_round_trip(tmp_path, form, encoding, newline):
         ("x_bbx_gt.txt", "a.jpg\n2\n1 2 3 4\nb.jpg\n0", "line 4"),
         ("x_bbx_gt.txt", "a.jpg\n3\n1 2 3 4", "line 2: the file ends"),
         ("x_bbx_gt.txt", "b.jpg\n0", "none of the pictures"),
+        ("a.txt", "# PASCAL Annotation\nBounding box for object 1 : (1, 2) - (x, 4)", "a.txt, line 2"),
+        ("a.txt", "% bbGt version=3\nperson 1 2 3", "a.txt, line 2"),
         ("x.json", '{\n"images": [,]}', "x.json, line 2"),
         ("x.json", '{"images": [], "categories": [], "annotations": [{"image_id": 3}]}', "annotation 1"),
     ],
@@ -114,6 +116,43 @@ def test_voc_labels_follow_a_photo_that_exif_turns(tmp_path, orientation):
     for text in (voc([(120, 10, 180, 30)]), voc([upright], (HEIGHT, WIDTH))):
         (tmp_path / "a.xml").write_text(text)
         assert read_dataset(tmp_path).pictures[0].boxes.tolist() == [upright]
+
+
+INRIA = """# PASCAL Annotation Version 1.00
+
+Image filename : "Test/pos/a.png"
+Database : "The INRIA Rhône-Alpes Annotated Person Database"
+Center point on object 1 "PASperson" (X, Y) : (22, 9)
+Bounding box for object 1 "PASperson" (Xmin, Ymin) - (Xmax, Ymax) : (10, 5) - (40, 95)
+Bounding box for object 2 "PASperson" (Xmin, Ymin) - (Xmax, Ymax) : (100, 6) - (130, 90)
+"""
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("latin-1", "\n"), ("utf-8-sig", "\r\n")])
+def test_inrias_own_annotations(tmp_path, encoding, newline):
+    write_set(tmp_path, ["a", "street"], {"annotations/a.txt": INRIA}, encoding, newline)
+    (tmp_path / "neg").mkdir()
+    (tmp_path / "images/street.JPG").rename(tmp_path / "neg/street.JPG")
+    people, empty = read_dataset(tmp_path).pictures
+    assert people.boxes.tolist() == [[10, 5, 40, 95], [100, 6, 130, 90]] and not empty.labels
+    assert {label.name for label in people.labels} == {"person"}
+
+
+def test_caltechs_reasonable_filter(tmp_path):
+    rows = {
+        "person 50 20 30 50 0 0 0 0 0 0 0": False,
+        "person 50 20 30 49 0 0 0 0 0 0 0": True,
+        "person 50 20 30 100 1 50 20 30 65 0 0": False,
+        "person 50 20 30 100 1 50 20 30 64 0 0": True,
+        "person 50 20 30 100 1 50 20 30 100 0 0": True,
+        "person 4 20 30 100 0 0 0 0 0 0 0": True,
+        "person 50 20 30 100 0 0 0 0 0 1 0": True,
+    }
+    text = "\n".join(["% bbGt version=3", *rows, "people 50 20 90 100 0 0 0 0 0 0 0"])
+    dataset = read_dataset(write_set(tmp_path, ["a", "b"], {"a.txt": "", "b.txt": text}))
+    *people, crowd = dataset.pictures[1].labels
+    assert dataset.form == "caltech" and crowd.name == "ignore"
+    assert [label.ignored for label in people] == list(rows.values())
 
 
 def test_class_names():

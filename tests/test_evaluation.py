@@ -76,6 +76,30 @@ def test_landmark_error_is_over_the_distance_between_the_eyes():
     assert (figures["mean landmark error"], figures["faces with landmarks found"]) == (12.5, 50)
 
 
+def test_the_miss_rate_matches_the_reference():
+    for seed in range(20):
+        rng, tally = np.random.default_rng(seed), Tally()
+        scores, hits = rng.random(300), rng.random(300) < 0.4
+        tally.add(scores, np.diag(hits).astype(np.float32)[:, hits], np.ones(hits.sum(), bool))
+        ranked, misses = hits[np.argsort(-scores)], []
+        for rate in np.logspace(-2, 0, 9):
+            allowed = np.cumsum(~ranked) / 130 <= rate
+            misses.append(1 - ranked[allowed].sum() / hits.sum())
+        assert tally.curve().log_average_miss_rate(130) == pytest.approx(np.exp(np.log(misses).mean()))
+
+
+def test_caltechs_matching():
+    labels = [Label((0, 0, 20, 100), "person"), Label((4, 0, 24, 100), "person"), Label((200, 0, 500, 200), "ignore")]
+    wide, twin, third = (-30, 0, 50, 100), (0, 0, 20, 100), (1, 0, 21, 100)
+    in_the_crowd, short = (210, 10, 240, 80), (100, 0, 115, 39)
+    found = Detections(np.float32([in_the_crowd, short, wide, twin, third]), np.float32([0.9, 0.8, 0.7, 0.6, 0.5]))
+    meanings = {"person": "person", "ignore": "ignore"}
+    scores = score("caltech", [(LabelledPicture(Path(), labels), found)], meanings, "person", 0.5)
+    curve = scores.curves["person"]
+    assert (curve.hits.tolist(), curve.false_hits.tolist()) == ([0, 1, 2, 2], [0, 0, 0, 1])
+    assert scores.figures == {"log-average miss rate": 0}
+
+
 def test_overlap_of_known_boxes():
     assert pairwise_iou(np.float32([[0, 0, 2, 2]]), np.float32([[1, 0, 3, 2], [5, 5, 6, 6]])).tolist() == [
         [np.float32(1 / 3), 0]

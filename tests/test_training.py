@@ -3,11 +3,12 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from support import FACE, assert_finds_the_face
+from support import assert_finds_the_face, write_labelled_set
 
 torch = pytest.importorskip("torch")
 
@@ -15,16 +16,18 @@ from edgeface.converters import export
 
 from edgeface import DataError, Detector, OptionError
 from edgeface.anchors import decode, make_anchors
+from edgeface.evaluation.datasets import Label, LabelledPicture
 from edgeface.geometry import Geometry
-from edgeface.training.augment import Batches, Views, transform_faces
+from edgeface.training.augment import Batches, Views, transform_targets
+from edgeface.training.boxes import decode_boxes
 from edgeface.training.checkpoint import Checkpoint
-from edgeface.training.targets import COUNTS, MASK, POINTS
-from edgeface.training.loss import Loss, decode_boxes
+from edgeface.training.loss import QualityLoss
 from edgeface.training.mix import Ingredient
-from edgeface.training.network import Network
-from edgeface.training.optimizer import Optimizer
+from edgeface.training.network import PyramidNetwork
+from edgeface.training.optimizer import Muon
 from edgeface.training.recipes import RECIPES
 from edgeface.training.store import Store
+from edgeface.training.targets import COUNTS, MASK, POINTS, from_labels
 from edgeface.training.trainer import Run, Trainer
 
 RECIPE = replace(RECIPES["face"], crop=64, batch=2, epochs=2)
@@ -37,20 +40,9 @@ def one_thread():
     torch.set_num_threads(1)  # the tensors are tiny, and spinning threads would only slow other work
 
 
-def write_set(root, photo, class_name="face"):
-    root.mkdir(exist_ok=True)
-    (root / "classes.txt").write_text(class_name)
-    for number in range(8):
-        left = 22 * number
-        cv2.imwrite(str(root / f"{number}.png"), photo[:256, left : left + 300])
-        x1, y1, x2, y2 = (FACE[0] - (left, 0, left, 0)) / (300, 256, 300, 256)
-        (root / f"{number}.txt").write_text(f"0 {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}")
-    return root
-
-
 @pytest.fixture(scope="module")
 def data(tmp_path_factory, photo):
-    return write_set(tmp_path_factory.mktemp("data"), photo)
+    return write_labelled_set(tmp_path_factory.mktemp("data"), photo)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +62,13 @@ def test_labels_follow_the_pixels(tmp_path):
     cv2.imwrite(str(tmp_path / "oval.png"), picture)
     (tmp_path / "oval.txt").write_text(f"0 {120.5 / 300} {90.5 / 200} {61 / 300} {89 / 200}")
     batches = Batches(
-        Store([Ingredient(tmp_path, classes={"0": "face"})], None, tmp_path / ".store"), 256, 1, 640, 0, 0, Views()
+        Store([Ingredient(tmp_path, classes={"0": "face"})], None, tmp_path / ".store"),
+        256,
+        1,
+        RECIPE.spec,
+        0,
+        0,
+        Views(),
     )
     checked = 0
     for step in range(0, 300, 2):
@@ -88,15 +86,15 @@ def test_labels_follow_the_pixels(tmp_path):
 
 def test_mirroring_keeps_the_pictures_left_eye_first():
     face = np.float32([[10, 10, 50, 50, 1, 20, 20, 40, 21, 30, 30, 22, 40, 38, 41, 1]])
-    mirrored = transform_faces(face, np.array([[-1.0, 0, 100], [0, 1, 0]]), (100, 100), (100, 100))
+    mirrored = transform_targets(face, np.array([[-1.0, 0, 100], [0, 1, 0]]), (100, 100), (100, 100))
     assert mirrored.tolist() == [[50, 10, 90, 50, 1, 60, 21, 80, 20, 70, 30, 62, 41, 78, 40, 1]]
 
 
 def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(store):
     torch.manual_seed(0)
-    network = Network(RECIPE.architecture, LAYOUT.columns).to(memory_format=torch.channels_last)
-    optimizer, loss = Optimizer(network, 0), Loss(LAYOUT, torch.device("cpu"))
-    crops, faces, owners = map(torch.from_numpy, Batches(store, 64, 4, 640, 0, 0, Views())[0])
+    network = PyramidNetwork(RECIPE.architecture, LAYOUT).to(memory_format=torch.channels_last)
+    optimizer, loss = Muon(network, 0), QualityLoss(LAYOUT, torch.device("cpu"))
+    crops, faces, owners = map(torch.from_numpy, Batches(store, 64, 4, RECIPE.spec, 0, 0, Views())[0])
     history = []
     for step in range(50):
         network.zero_grad()
@@ -110,7 +108,9 @@ def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(
 
 def test_a_batch_without_faces_still_teaches_the_background():
     predictions = torch.zeros(2, 84, 16, requires_grad=True)
-    losses = Loss(LAYOUT, torch.device("cpu"))(predictions, torch.empty(0, 16), torch.empty(0, dtype=torch.long), 64)
+    losses = QualityLoss(LAYOUT, torch.device("cpu"))(
+        predictions, torch.empty(0, 16), torch.empty(0, dtype=torch.long), 64
+    )
     sum(losses.values()).backward()
     assert (predictions.grad[..., 0] > 0).all() and not predictions.grad[..., 1:].any()
 
@@ -150,26 +150,36 @@ def test_fine_tuning_keeps_what_the_data_does_not_label(cli, data, tmp_path, pho
 
 def test_two_ranks_share_a_run(data, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
-    command = [sys.executable, *launcher, "-m", "edgeface", "train", "face", "--data", data, "--out", tmp_path, *SMALL]
+    # Without the "--", torchrun takes --start for a short form of one of its own options.
+    arguments = ["train", "face", "--start", "face", "--data", data, "--out", tmp_path, *SMALL]
+    command = [sys.executable, *launcher, "-m", "--", "edgeface", *arguments]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(
         [*map(str, command), "--epochs", "1"], env=environment, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("wrote") == 1
-    assert Checkpoint.read(tmp_path / "model.safetensors").samples == 8  # two steps of two crops on each rank
+    added = Checkpoint.read(tmp_path / "model.safetensors").samples - Checkpoint.read("face").samples
+    assert added == 8  # two steps of two crops on each rank
 
 
 def test_a_photo_in_two_sets_is_kept_once_with_both_labels(data, tmp_path, photo):
-    masks = write_set(tmp_path / "masks", photo, "with_mask")
+    masks = write_labelled_set(tmp_path / "masks", photo, "with_mask")
     store = Store([Ingredient(data), Ingredient(masks)], "face", tmp_path / "prepared")
-    faces = np.concatenate(store.faces)
+    faces = np.concatenate(store.targets)
     assert len(faces) == len(store.training) + len(store.held_out) == 8
     assert (faces[:, MASK] == 1).all() and np.isfinite(faces[:, POINTS]).all()
+
+
+def test_one_box_around_a_crowd_is_not_taught_as_a_person():
+    people = [Label((20 * number, 5, 20 * number + 15, 50), "person") for number in range(5)]
+    labels = [*people, Label((0, 0, 110, 60), "person"), Label((200, 0, 300, 40), "person"), Label((0, 0, 9, 9))]
+    table = from_labels(LabelledPicture(Path(), labels), {"person": "person", "face": "face"}, "person")
+    assert table[:, COUNTS].tolist() == [1, 1, 1, 1, 1, 0, 1]
 
 
 def test_unlabelled_pictures_need_a_teacher(tmp_path, photo):
     cv2.imwrite(str(tmp_path / "visitor.png"), photo)
     with pytest.raises(DataError, match="--teacher"):
         Store([Ingredient(tmp_path)], None, tmp_path / ".prepared")
-    assert Store([Ingredient(tmp_path)], "face", tmp_path / ".prepared").faces[0][:, COUNTS].sum() == 1
+    assert Store([Ingredient(tmp_path)], "face", tmp_path / ".prepared").targets[0][:, COUNTS].sum() == 1

@@ -11,12 +11,13 @@ import cv2
 import numpy as np
 
 from ..arrays import Floats, Pixels, areas, sides
-from .targets import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
+from ..spec import ModelSpec
 from .store import Store
+from .targets import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
 
 _MOST_ZOOM = 3.5
 _TRIES = 8  # to draw a photo that suits the view
-_SMALLEST_FACE = 4  # pixels; smaller ones are neither faces nor background
+_SMALLEST_TARGET = 4  # pixels; smaller ones are neither targets nor background
 _LEAST_VISIBLE = 0.3
 _GREY = np.array([0.114, 0.587, 0.299])
 _INFRARED = np.array([0.05, 0.15, 0.8])  # skin is bright in the near infrared, most like the red channel
@@ -44,15 +45,18 @@ class Views:
 class Batches:
     """Batch `step` depends on nothing but the seed, the step and the rank, so a resumed run sees the same ones."""
 
-    def __init__(self, store: Store, crop: int, batch: int, size: int, seed: int, rank: int, views: Views) -> None:
-        self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, size, (seed, rank)
-        self._views, self._wide = views, round(crop * views.wide / 32) * 32
+    def __init__(
+        self, store: Store, crop: int, batch: int, spec: ModelSpec, seed: int, rank: int, views: Views
+    ) -> None:
+        self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, spec.size, (seed, rank)
+        multiple = max(spec.layout.alignment, 32)
+        self._views, self._wide = views, round(crop * views.wide / multiple) * multiple
         self._noise = np.random.default_rng(seed).normal(size=(2 * self._wide, 2 * self._wide, 3)).astype(np.float32)
 
     def __getitem__(self, step: int) -> tuple[Pixels, Floats, np.typing.NDArray[np.int64]]:
-        """The crops, all their faces, and the crop that each face is in."""
+        """The crops, all their targets, and the crop that each target is in."""
         dice = random.Random(f"{self._key} {step}")
-        # Every other batch has fewer, wider crops, in which a face that fills a frame is seen whole.
+        # Every other batch has fewer, wider crops, in which a target that fills a frame is seen whole.
         side = self._wide if step % 2 else self._crop
         count = max(round(self._batch * (self._crop / side) ** 2), 1)
         crops = np.empty((count, side, side, 3), np.uint8)
@@ -70,10 +74,10 @@ class Batches:
         ]
         tables = []
         for left, top, right, bottom in tiles:
-            faces = self._draw_view(crop[top:bottom, left:right], len(tiles) == 1, dice)
-            faces[:, BOX] += (left, top) * 2
-            faces[:, POINTS] += (left, top) * 5
-            tables.append(faces)
+            targets = self._draw_view(crop[top:bottom, left:right], len(tiles) == 1, dice)
+            targets[:, BOX] += (left, top) * 2
+            targets[:, POINTS] += (left, top) * 5
+            tables.append(targets)
         return np.concatenate(tables)
 
     def _draw_view(self, tile: Pixels, alone: bool, dice: random.Random) -> Floats:
@@ -81,12 +85,12 @@ class Batches:
         close_up = alone and len(tile) > self._crop
         for _ in range(_TRIES):
             photo = store.draw(dice.random())
-            largest = sides(store.faces[photo]).max(initial=0)
+            largest = sides(store.targets[photo]).max(initial=0)
             if largest * _MOST_ZOOM >= len(tile) if close_up else largest or dice.random() < self._views.empty:
                 break
-        pixels, faces = store.pixels(photo), store.faces[photo]
+        pixels, targets = store.pixels(photo), store.targets[photo]
         height, width = tile.shape[:2]
-        matrix = self._choose_view(pixels, faces, (width, height), alone, close_up, dice)
+        matrix = self._choose_view(pixels, targets, (width, height), alone, close_up, dice)
         # Our coordinates put pixel centres at halves; OpenCV's put them at whole numbers.
         centred = matrix.copy()
         centred[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
@@ -94,25 +98,25 @@ class Batches:
             pixels, centred, (width, height), borderValue=(dice.choice((0, 0, dice.randrange(256))),) * 3
         )
         tile[:] = self._degrade(np.asarray(view, np.uint8), dice)
-        return transform_faces(faces, matrix, (width, height), pixels.shape[1::-1])
+        return transform_targets(targets, matrix, (width, height), pixels.shape[1::-1])
 
     def _choose_view(
-        self, pixels: Pixels, faces: Floats, tile: tuple[int, int], alone: bool, close_up: bool, dice: random.Random
+        self, pixels: Pixels, targets: Floats, tile: tuple[int, int], alone: bool, close_up: bool, dice: random.Random
     ) -> np.typing.NDArray[np.float64]:
         extent = np.array(pixels.shape[1::-1], float)
         scale = self._size / extent.max() * _log_uniform(dice, 0.55, 1.7)
         focus = extent * (dice.random(), dice.random())
-        counted = np.flatnonzero(faces[:, COUNTS])
+        counted = np.flatnonzero(targets[:, COUNTS])
         if len(counted) and dice.random() < 0.92:
-            chosen = counted[sides(faces[counted]).argmax() if close_up else dice.randrange(len(counted))]
-            face, focus = max(float(sides(faces[chosen])), 1), (faces[chosen, :2] + faces[chosen, 2:4]) / 2
+            chosen = counted[sides(targets[counted]).argmax() if close_up else dice.randrange(len(counted))]
+            target, focus = max(float(sides(targets[chosen])), 1), (targets[chosen, :2] + targets[chosen, 2:4]) / 2
             largest = (1.05 if alone else 0.75) * self._views.fill * min(tile)
             smallest = largest / 2.4 if close_up else largest / 10 if alone else self._views.smallest
-            if close_up or dice.random() > self._views.natural or face * scale > largest:
-                scale = min(_log_uniform(dice, smallest, largest) / face, _MOST_ZOOM)
+            if close_up or dice.random() > self._views.natural or target * scale > largest:
+                scale = min(_log_uniform(dice, smallest, largest) / target, _MOST_ZOOM)
         scale = max(scale, 0.8 * float((tile / extent).max()))  # a tile that is mostly border teaches little
 
-        # Keep the window on the photo where it fits, except now and then, to cut faces at the frame's edge.
+        # Keep the window on the photo where it fits, except now and then, to cut targets at the frame's edge.
         window = np.array(tile) / scale
         reach = 0.2 if close_up else 0.42
         centre = focus + window * (dice.uniform(-reach, reach), dice.uniform(-reach, reach))
@@ -137,7 +141,7 @@ class Batches:
             gain, offset = dice.uniform(0.2, 0.55), dice.choice((0, dice.uniform(20, 110)))
         mixing = (saturation * np.eye(3) + (1 - saturation) * grey) * casts[:, None] * gain
         result = cv2.transform(view, np.column_stack([mixing, np.full(3, offset)]))
-        if dice.random() < 0.1:  # a high gamma darkens faces under a bright background
+        if dice.random() < 0.1:  # a high gamma darkens visitors under a bright background
             result = cv2.LUT(result, (255 * np.linspace(0, 1, 256) ** _log_uniform(dice, 0.55, 2.4)).astype(np.uint8))
         if dice.random() < 0.07:
             length = dice.choice((3, 3, 5, 7))
@@ -149,24 +153,24 @@ class Batches:
         return result
 
 
-def transform_faces(
-    faces: Floats, matrix: np.typing.NDArray[np.float64], tile: tuple[int, int], photo: tuple[int, ...]
+def transform_targets(
+    targets: Floats, matrix: np.typing.NDArray[np.float64], tile: tuple[int, int], photo: tuple[int, ...]
 ) -> Floats:
-    """Move faces into a tile, clipped to it; those that are tiny or mostly outside no longer count."""
-    if not len(faces):
+    """Move targets into a tile, clipped to it; those that are tiny or mostly outside no longer count."""
+    if not len(targets):
         return np.empty((0, COLUMNS), np.float32)
     linear, shift = matrix[:, :2], matrix[:, 2]
-    moved = faces.copy()
-    inside = np.clip(faces[:, BOX], 0, photo * 2)
+    moved = targets.copy()
+    inside = np.clip(targets[:, BOX], 0, photo * 2)
     centres = (inside[:, :2] + inside[:, 2:]) / 2 @ linear.T + shift
-    # A face is nearer an ellipse than a rectangle, whose box would swell when it tilts.
+    # A face or a body is nearer an ellipse than a rectangle, whose box would swell when it tilts.
     halves = np.sqrt(((inside[:, 2:] - inside[:, :2]) / 2) ** 2 @ (linear**2).T)
     whole = np.hstack([centres - halves, centres + halves])
     moved[:, BOX] = np.clip(whole, 0, tile * 2)
-    points = faces[:, POINTS].reshape(-1, 5, 2) @ linear.T + shift
+    points = targets[:, POINTS].reshape(-1, 5, 2) @ linear.T + shift
     moved[:, POINTS] = (points[:, MIRRORED_POINTS] if np.linalg.det(linear) < 0 else points).reshape(-1, 10)
     visible = areas(moved)
-    moved[:, COUNTS] *= (visible >= _LEAST_VISIBLE * areas(whole)) & (visible >= _SMALLEST_FACE**2)
+    moved[:, COUNTS] *= (visible >= _LEAST_VISIBLE * areas(whole)) & (visible >= _SMALLEST_TARGET**2)
     return moved[visible > 0]
 
 

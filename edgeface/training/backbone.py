@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,8 @@ from torch.nn import functional
 from ..errors import ModelError, OptionError
 
 _PROBE = 64  # pixels; any multiple of the largest stride would do
+
+logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it warns of the classifier that is left out
 
 
 class Backbone(nn.Module):
@@ -24,7 +28,7 @@ class Backbone(nn.Module):
         if not timm.is_model(name) or ":" in name:
             raise OptionError(f"timm has no model {name!r}; give a name such as resnet18.a1_in1k")
         try:
-            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
+            self.body: Any = timm.create_model(name, pretrained=pretrained, features_only=True)
         except Exception as error:  # the hub's client raises many kinds
             raise ModelError(
                 f"cannot make a backbone of {name} ({error}); check the name, and that its weights can be downloaded"

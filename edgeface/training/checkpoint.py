@@ -16,6 +16,7 @@ from ..errors import ModelError
 from ..files import write_atomically
 from ..model import locate
 from ..spec import METADATA_KEY, ModelSpec
+from .methods import build_network
 from .network import Architecture, Network
 
 
@@ -59,7 +60,7 @@ class Checkpoint:
             fields: dict[str, Any] = training["architecture"]
             fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
             architecture = Architecture(**fields)
-            network = Network(architecture, spec.layout.columns)
+            network = build_network(architecture, spec.layout)
             network.load_state_dict(tensors)
             return cls(network, architecture, spec, training["samples"], training["seconds"])
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

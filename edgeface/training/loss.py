@@ -1,7 +1,8 @@
-"""Which anchors answer for which face, and what their errors cost."""
+"""Which anchors answer for which target, and what their errors cost."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from functools import cache
 
 import torch
@@ -10,63 +11,49 @@ from torch.nn import functional
 
 from ..anchors import make_anchors
 from ..spec import Layout
+from .boxes import area, centre, decode_boxes, encode_points, iou
 from .targets import BOX, COUNTS, MASK, POINTS
 
 _WEIGHTS = {"score": 1.0, "box": 2.0, "landmarks": 3.0, "mask": 0.4}
 _MOST_ANCHORS = 10
-_SIZE_REACH = (0.33, 4.0)  # a level answers for faces from a third of its anchor to four times it
-_SMALLEST_WITH_DETAIL = 12  # pixels; landmarks and masks cannot be seen on smaller faces
+_SIZE_REACH = (0.33, 4.0)  # a level answers for targets from a third of its anchor to four times it
+_SMALLEST_WITH_DETAIL = 12  # pixels; landmarks and masks cannot be seen on smaller targets
 
 
-def decode_boxes(coded: Tensor, anchors: Tensor, layout: Layout) -> Tensor:
-    """The differentiable twin of the centre-size kernel."""
-    centres = anchors[..., :2] + coded[..., :2] * anchors[..., 2:] * layout.centre_variance
-    halves = anchors[..., 2:] * (coded[..., 2:] * layout.size_variance).clamp(max=8).exp() / 2
-    return torch.cat([centres - halves, centres + halves], dim=-1)
+class Loss(ABC):
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self.layout = layout
+        self.anchors = cache(lambda crop: torch.tensor(make_anchors(layout, crop, crop), device=device))
+
+    @abstractmethod
+    def __call__(self, predictions: Tensor, targets: Tensor, owners: Tensor, crop: int) -> dict[str, Tensor]:
+        """The weighted terms. `owners` has the batch's index for each target, and `crop` is the pictures' side."""
 
 
-def _area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
-def _centre(boxes: Tensor) -> Tensor:
-    return (boxes[..., :2] + boxes[..., 2:4]) / 2
-
-
-def _iou(first: Tensor, second: Tensor) -> Tensor:
-    extent = (torch.minimum(first[..., 2:4], second[..., 2:4]) - torch.maximum(first[..., :2], second[..., :2])).clamp(
-        min=0
-    )
-    shared = extent[..., 0] * extent[..., 1]
-    return shared / (_area(first) + _area(second) - shared + 1e-6)
-
-
-class Loss:
+class QualityLoss(Loss):
     """Quality focal loss on scores, DIoU on boxes, L1 on landmarks and cross-entropy on masks."""
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
-        self._layout = layout
-        self._anchors = cache(lambda crop: torch.tensor(make_anchors(layout, crop, crop), device=device))
+        super().__init__(layout, device)
         steps = torch.arange(-1, 2, device=device)
         self._neighbours = torch.cartesian_prod(steps, steps)
 
-    def __call__(self, predictions: Tensor, faces: Tensor, owners: Tensor, crop: int) -> dict[str, Tensor]:
-        """`owners` has the batch's index for each face, and `crop` is the pictures' side."""
-        rows, anchors = predictions.flatten(0, 1), self._anchors(crop)
+    def __call__(self, predictions: Tensor, targets: Tensor, owners: Tensor, crop: int) -> dict[str, Tensor]:
+        rows, anchors = predictions.flatten(0, 1), self.anchors(crop)
         count = len(anchors)
         with torch.no_grad():
-            candidates, allowed = self._candidates(faces, crop)
+            candidates, allowed = self._candidates(targets, crop)
             places = candidates + owners[:, None] * count
-            overlaps = _iou(decode_boxes(rows[places, 1:5], anchors[candidates], self._layout), faces[:, None])
-            counts = faces[:, COUNTS, None] > 0
+            overlaps = iou(decode_boxes(rows[places, 1:5], anchors[candidates], self.layout), targets[:, None])
+            counts = targets[:, COUNTS, None] > 0
             chosen = self._choose(overlaps, rows[places, 0], allowed & counts)
             takers, columns = chosen.nonzero(as_tuple=True)
             positives, quality = places[takers, columns], overlaps[takers, columns]
-            # An anchor that two faces want goes to the one that it fits better.
+            # An anchor that two targets want goes to the one that it fits better.
             order = quality.argsort(descending=True, stable=True)
             order = order[positives[order].argsort(stable=True)]
             first = order[torch.diff(positives[order], prepend=positives.new_full((1,), -1)) != 0]
-            positives, quality, targets = positives[first], quality[first], faces[takers[first]]
+            positives, quality, truth = positives[first], quality[first], targets[takers[first]]
 
             wanted, weights = torch.zeros_like(rows[:, 0]), torch.ones_like(rows[:, 0])
             weights[places[allowed & ~counts]] = 0
@@ -76,21 +63,21 @@ class Loss:
         focus = (logits.sigmoid() - wanted).square() * weights
         score = (functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus).sum()
         losses = {"score": score / max(len(positives), len(predictions))}
-        losses.update(self._face_losses(rows[positives], anchors[positives % count], targets))
+        losses.update(self._positive_losses(rows[positives], anchors[positives % count], truth))
         return {name: _WEIGHTS[name] * value for name, value in losses.items()}
 
-    def _candidates(self, faces: Tensor, crop: int) -> tuple[Tensor, Tensor]:
-        """The 3x3 cells around each face's centre on every level, and whether each may answer for it."""
-        centres, side = _centre(faces), _area(faces).sqrt()
-        halves = (faces[:, 2:4] - faces[:, :2]) / 2
+    def _candidates(self, targets: Tensor, crop: int) -> tuple[Tensor, Tensor]:
+        """The 3x3 cells around each target's centre on every level, and whether each may answer for it."""
+        centres, side = centre(targets), area(targets).sqrt()
+        halves = (targets[:, 2:4] - targets[:, :2]) / 2
         indices, allowed, start = [], [], 0
-        for number, level in enumerate(self._layout.levels):
+        for number, level in enumerate(self.layout.levels):
             across = crop // level.stride
             cells = (centres / level.stride).long().clamp(0, across - 1)[:, None] + self._neighbours
             distance = ((cells + 0.5) * level.stride - centres[:, None]).abs()
             near = (distance <= halves[:, None].clamp(min=0.75 * level.stride)) & (cells >= 0) & (cells < across)
             low = _SIZE_REACH[0] * level.sizes[0] if number else 0
-            high = _SIZE_REACH[1] * level.sizes[0] if number + 1 < len(self._layout.levels) else torch.inf
+            high = _SIZE_REACH[1] * level.sizes[0] if number + 1 < len(self.layout.levels) else torch.inf
             allowed.append(near.all(dim=2) & ((side >= low) & (side < high))[:, None])
             cells = cells.clamp(0, across - 1)
             indices.append(start + cells[..., 1] * across + cells[..., 0])
@@ -99,28 +86,27 @@ class Loss:
 
     @staticmethod
     def _choose(overlaps: Tensor, logits: Tensor, allowed: Tensor) -> Tensor:
-        """SimOTA's rule: a face takes its cheapest anchors, and more of them the better they already fit."""
+        """SimOTA's rule: a target takes its cheapest anchors, and more of them the better they already fit."""
         cost = functional.binary_cross_entropy_with_logits(logits, overlaps, reduction="none")
         cost = cost * (logits.sigmoid() - overlaps).square() - 3 * (overlaps + 1e-7).log()
         ranks = cost.masked_fill(~allowed, torch.inf).argsort(dim=1).argsort(dim=1)
         wanted = (overlaps * allowed).topk(min(_MOST_ANCHORS, overlaps.shape[1]), dim=1).values.sum(dim=1, keepdim=True)
         return allowed & (ranks < wanted.floor().clamp(min=1))
 
-    def _face_losses(self, rows: Tensor, anchors: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def _positive_losses(self, rows: Tensor, anchors: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """A head with no label in the batch gets no gradient."""
-        boxes, truth = decode_boxes(rows[:, 1:5], anchors, self._layout), targets[:, BOX]
+        boxes, truth = decode_boxes(rows[:, 1:5], anchors, self.layout), targets[:, BOX]
         hull = torch.maximum(boxes[:, 2:], truth[:, 2:]) - torch.minimum(boxes[:, :2], truth[:, :2])
-        distance = (_centre(boxes) - _centre(truth)).square().sum(dim=1) / (hull.square().sum(dim=1) + 1e-6)
-        side = _area(truth).sqrt()
+        distance = (centre(boxes) - centre(truth)).square().sum(dim=1) / (hull.square().sum(dim=1) + 1e-6)
+        side = area(truth).sqrt()
         detailed = side >= _SMALLEST_WITH_DETAIL
 
-        each = {"box": 1 - _iou(boxes, truth) + distance}
-        if self._layout.landmarks:
+        each = {"box": 1 - iou(boxes, truth) + distance}
+        if self.layout.landmarks:
             known = detailed & ~targets[:, POINTS].isnan().any(dim=1)
-            cells = anchors[known, None]
-            points = cells[..., :2] + rows[known, POINTS].view(-1, 5, 2) * cells[..., 2:] * self._layout.centre_variance
-            each["landmarks"] = (points.flatten(1) - targets[known, POINTS]).abs().mean(dim=1) / side[known]
-        if self._layout.mask:
+            steps = rows[known, POINTS] - encode_points(targets[known, POINTS], anchors[known], self.layout)
+            each["landmarks"] = steps.abs().mean(dim=1) * anchors[known, 2] * self.layout.centre_variance / side[known]
+        if self.layout.mask:
             known = detailed & ~targets[:, MASK].isnan()
             logits, wanted = rows[known, MASK], targets[known, MASK]
             each["mask"] = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")

@@ -16,6 +16,13 @@ _FACE_LAYOUT = Layout(
     mask=True,
 )
 _PERSON_LAYOUT = Layout((Level(8, (24,)), Level(16, (72,)), Level(32, (192,))), centre_variance=0.25, size_variance=0.5)
+_RETINAFACE_LAYOUT = Layout(
+    tuple(Level(stride, tuple(4 * stride * 2 ** (step / 3) for step in range(3))) for stride in (4, 8, 16, 32, 64)),
+    centre_variance=0.1,
+    size_variance=0.2,
+    landmarks=5,
+    mask=True,
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class Recipe:
     crop: int = 320
     batch: int = 16
     """For each process."""
+    loss: str = "quality"
+    optimizer: str = "muon"
     rate: float = 3e-3
     decay: float = 0.06
     freeze_statistics: bool = False
@@ -54,6 +63,25 @@ _PERSON = Recipe(
     backbone_share=0.15,
     views=Views(single=0.5, wide=1.3, natural=0.65, smallest=14, fill=0.7, tilt=12, empty=0.4),
 )
+_RETINAFACE = Recipe(
+    "RetinaFace with attention, for mask wearing, as in its paper",
+    ModelSpec(_RETINAFACE_LAYOUT),
+    Architecture(pyramid=(256,), backbone="resnet50.a1_in1k", method="retinaface", attention=("pyramid", "self")),
+    epochs=60,
+    crop=640,
+    batch=32,
+    loss="retinaface",
+    optimizer="sgd",
+    rate=1e-2,
+    decay=5e-4,
+    views=Views(single=0.6, wide=1, natural=0.5, smallest=12),
+)
+_UNITBOX = Recipe(
+    "a score and a box from every pixel, trained by -ln IoU",
+    ModelSpec(Layout((Level(4, (16,)),), "side_distance")),
+    Architecture(pyramid=(32,), method="unitbox"),
+    loss="iou",
+)
 
 
 def _fine_tuning(recipe: Recipe, start: str) -> Recipe:
@@ -66,4 +94,6 @@ RECIPES = {
     "face-finetune": _fine_tuning(_FACE, "face"),
     "person": _PERSON,
     "person-finetune": _fine_tuning(_PERSON, "person"),
+    "retinaface-mask": _RETINAFACE,
+    "unitbox": _UNITBOX,
 }

@@ -25,11 +25,11 @@ from ..files import write_atomically
 from ..images import Frame
 from ..model import Model
 from ..prefetch import prefetch
-from .targets import BOX, COUNTS, MASK, POINTS, Teacher, borrow, from_labels
 from .mix import Ingredient
+from .targets import BOX, COUNTS, MASK, POINTS, Teacher, borrow, from_labels
 
 _LONGEST_SIDE = 1024
-_LARGE_FACE = 200  # a photo is shrunk until its smallest face is this big, or its long side is:
+_LARGE_TARGET = 200  # a photo is shrunk until its smallest target is this big, or its long side is:
 _SHORTEST_LONG_SIDE = 500
 _HELD_OUT = 0.04
 _log = logging.getLogger("edgeface")
@@ -69,7 +69,7 @@ class Store:
             if not (index_file.exists() and self._pixel_file.exists()):
                 write_atomically(index_file, safetensors.numpy.save(_prepare(jobs, teacher, self._pixel_file)))
         index = safetensors.numpy.load_file(index_file)
-        self.faces: list[Floats] = np.split(index["faces"], np.cumsum(index["face_counts"])[:-1])
+        self.targets: list[Floats] = np.split(index["faces"], np.cumsum(index["face_counts"])[:-1])
         self.ingredients = index["ingredients"]
         self._shapes = index["shapes"]
         self._starts = np.concatenate([[0], np.cumsum(self._shapes.prod(axis=1))])
@@ -84,7 +84,7 @@ class Store:
             self.ingredients[self.training]
         ]
         self._cumulative_chances = np.cumsum(chances) / chances.sum()
-        if not any(self.faces[photo][:, COUNTS].any() for photo in self.training):
+        if not any(self.targets[photo][:, COUNTS].any() for photo in self.training):
             raise DataError(f"the training pictures have no labelled {task}; check --classes and --teacher")
 
     def draw(self, chance: float) -> int:
@@ -139,14 +139,14 @@ def _prepare(jobs: list[_Job], teacher: str | None, pixel_file: Path) -> dict[st
         except ImageError as error:
             _log.warning("left out of training: %s", error)
             return None
-        faces = job.targets
-        if teacher and (job.partial or len(faces)):
+        targets = job.targets
+        if teacher and (job.partial or len(targets)):
             if not hasattr(local, "teacher"):
                 local.teacher = Teacher(teacher)
-            faces = local.teacher.improve(faces, pixels, job.partial, job.people)
+            targets = local.teacher.improve(targets, pixels, job.partial, job.people)
         if job.assume_bare:
-            faces[:, MASK] = np.nan_to_num(faces[:, MASK])
-        return hashlib.sha256(job.picture.path.read_bytes()).digest(), pixels, faces
+            targets[:, MASK] = np.nan_to_num(targets[:, MASK])
+        return hashlib.sha256(job.picture.path.read_bytes()).digest(), pixels, targets
 
     seen: dict[bytes, tuple[Floats, float]] = {}
     tables, shapes, ingredients, looks = [], [], [], []
@@ -154,17 +154,17 @@ def _prepare(jobs: list[_Job], teacher: str | None, pixel_file: Path) -> dict[st
         for job, pending in tqdm(prefetch(load, jobs), total=len(jobs), desc="preparing", unit="photo", disable=None):
             if (loaded := pending.result()) is None:
                 continue
-            identity, pixels, faces = loaded
-            scale = seen[identity][1] if identity in seen else _storage_scale(pixels, faces)
-            faces[:, BOX] *= scale
-            faces[:, POINTS] *= scale
+            identity, pixels, targets = loaded
+            scale = seen[identity][1] if identity in seen else _storage_scale(pixels, targets)
+            targets[:, BOX] *= scale
+            targets[:, POINTS] *= scale
             if identity in seen:
-                borrow(seen[identity][0], faces, slice(POINTS.start, MASK + 1))
+                borrow(seen[identity][0], targets, slice(POINTS.start, MASK + 1))
                 continue
-            seen[identity] = faces, scale
+            seen[identity] = targets, scale
             stored = np.asarray(cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), np.uint8)
             file.write(stored.data)
-            tables.append(faces)
+            tables.append(targets)
             shapes.append(stored.shape)
             ingredients.append(job.ingredient)
             looks.append(_look(stored))
@@ -181,10 +181,10 @@ def _prepare(jobs: list[_Job], teacher: str | None, pixel_file: Path) -> dict[st
     }
 
 
-def _storage_scale(pixels: Pixels, faces: Floats) -> float:
+def _storage_scale(pixels: Pixels, targets: Floats) -> float:
     long_side = max(pixels.shape[:2])
-    smallest = float(sides(faces[faces[:, COUNTS] > 0]).min(initial=np.inf))
-    wanted = min(1, _LONGEST_SIDE / long_side, max(_LARGE_FACE / max(smallest, 1), _SHORTEST_LONG_SIDE / long_side))
+    smallest = float(sides(targets[targets[:, COUNTS] > 0]).min(initial=np.inf))
+    wanted = min(1, _LONGEST_SIDE / long_side, max(_LARGE_TARGET / max(smallest, 1), _SHORTEST_LONG_SIDE / long_side))
     return float(max(wanted, 1 / min(pixels.shape[:2])))
 
 

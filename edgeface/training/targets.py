@@ -1,4 +1,4 @@
-"""The table of faces that training uses for each photo, and how a teacher fills its gaps."""
+"""The table of faces or people that training uses for each photo, and how a teacher fills in faces."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..evaluation.datasets import LabelledPicture
 from ..evaluation.protocols import sought
 from ..suppression import NMS
 
-# A row is laid out as a model's predictions are, with the score's column saying whether the face counts.
+# A row is laid out as a model's predictions are, with the score's column saying whether the target counts.
 # NaN marks what is unknown.
 BOX, COUNTS, POINTS, MASK = slice(0, 4), 4, slice(5, 15), 15
 COLUMNS = 16

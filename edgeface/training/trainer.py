@@ -26,14 +26,13 @@ from ..errors import EdgefaceError, OptionError
 from .augment import Batches
 from .checkpoint import Checkpoint, read_tensors, write_tensors
 from .curves import write_curves
-from .loss import Loss
-from .network import Network, mixed_precision
-from .optimizer import Optimizer
+from .methods import LOSSES, build_network
+from .network import mixed_precision
+from .optimizer import OPTIMIZERS
 from .recipes import Recipe
 from .store import Store
 from .validation import validate
 
-_WARM_UP_STEPS = 150
 _VALIDATIONS = 8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -67,14 +66,9 @@ class Trainer:
         self._start = _starting_point(run.recipe)
         self._network = self._start.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self._network).eval().requires_grad_(False)
-        self._network.train(not run.recipe.freeze_statistics)
-        for name, module in self._network.named_modules():
-            if any(fnmatchcase(name, pattern) for pattern in run.recipe.frozen):
-                module.requires_grad_(False)
-                for part in module.modules():
-                    part.training &= not isinstance(part, nn.BatchNorm2d)
-        self._optimizer = Optimizer(self._network, run.recipe.decay, run.recipe.backbone_share)
-        self._loss = Loss(self._start.spec.layout, self._device)
+        _freeze(self._network.train(), run.recipe)
+        self._optimizer = OPTIMIZERS[run.recipe.optimizer](self._network, run.recipe.decay, run.recipe.backbone_share)
+        self._loss = LOSSES[run.recipe.loss](self._start.spec.layout, self._device)
         self._progress = _Progress()
         self._state_file = run.folder / "state.safetensors"
         # The budget may change between starts; anything else would make it another run.
@@ -120,10 +114,10 @@ class Trainer:
             disable=self._rank > 0 or None,
         )
         clock = saved = time.monotonic()
-        for crops, faces, owners in self._batches():
+        for crops, targets, owners in self._batches():
             if self._done() >= 1:
                 break
-            for name, value in self._step(runnable, crops, faces, owners).items():
+            for name, value in self._step(runnable, crops, targets, owners).items():
                 losses[name].append(value)
             progress.step += 1
             progress.samples += self._recipe.batch * self._ranks
@@ -142,26 +136,26 @@ class Trainer:
 
     def _batches(self) -> Iterator[list[Tensor]]:
         recipe, on_gpu = self._recipe, self._device.type == "cuda"
-        size, seed = self._start.spec.size, self._run.seed
-        batches = Batches(self._store, recipe.crop, recipe.batch, size, seed, self._rank, recipe.views)
+        batches = Batches(
+            self._store, recipe.crop, recipe.batch, self._start.spec, self._run.seed, self._rank, recipe.views
+        )
         workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 16) if on_gpu else 0
         steps = itertools.count(self._progress.step)
         for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu):  # type: ignore[arg-type]
             yield [tensor.to(self._device, non_blocking=True) for tensor in batch]
 
-    def _step(self, runnable: nn.Module, crops: Tensor, faces: Tensor, owners: Tensor) -> dict[str, Tensor]:
+    def _step(self, runnable: nn.Module, crops: Tensor, targets: Tensor, owners: Tensor) -> dict[str, Tensor]:
         step, done = self._progress.step, self._done()
         with mixed_precision(self._device):
             predictions = runnable(crops.float())
-        losses = self._loss(predictions, faces, owners, crops.shape[1])
+        losses = self._loss(predictions, targets, owners, crops.shape[1])
         self._network.zero_grad()
         torch.stack(list(losses.values())).sum().backward()  # type: ignore[no-untyped-call]
         if not nn.utils.clip_grad_norm_(self._network.parameters(), 10.0, foreach=True).isfinite():
             raise EdgefaceError(
                 f"training diverged at step {step}; its last save is intact. Start again with a lower --rate"
             )
-        warm_up = min(max((step + 1) / _WARM_UP_STEPS, done * 10), 1)
-        self._optimizer.step(self._recipe.rate * warm_up * (1 - done))
+        self._optimizer.step(self._recipe.rate * self._optimizer.schedule(step, done))
         # The average follows about the last 2% of the steps, so it is sound in runs of any length.
         with torch.no_grad():
             for mean, current in zip(
@@ -210,7 +204,7 @@ class Trainer:
     def _resume(self) -> None:
         tensors, metadata = read_tensors(self._state_file)
         saved = json.loads(metadata["settings"])
-        if changed := [name for name, value in self._settings.items() if saved.get(name) != value]:
+        if changed := [name for name, value in saved.items() if not _agrees(value, self._settings.get(name))]:
             raise OptionError(
                 f"{self._run.folder} holds a run with another {' and '.join(changed)}; "
                 "repeat its command to resume it, or choose another --out"
@@ -228,5 +222,24 @@ class Trainer:
 def _starting_point(recipe: Recipe) -> Checkpoint:
     if recipe.start is not None:
         return Checkpoint.read(recipe.start)
-    network = Network(recipe.architecture, recipe.spec.layout.columns, pretrained=True)
+    network = build_network(recipe.architecture, recipe.spec.layout, pretrained=True)
     return Checkpoint(network, recipe.architecture, recipe.spec)
+
+
+def _freeze(network: nn.Module, recipe: Recipe) -> None:
+    fixed = [m for name, m in network.named_modules() if any(fnmatchcase(name, glob) for glob in recipe.frozen)]
+    for module in fixed:
+        module.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise OptionError(f"--freeze {' '.join(recipe.frozen)} leaves nothing to train; name fewer modules")
+    for module in [network] if recipe.freeze_statistics else fixed:
+        for part in module.modules():
+            if isinstance(part, nn.BatchNorm2d):
+                part.eval()
+
+
+def _agrees(saved: object, given: object) -> bool:
+    """A run that an earlier release began lacks the newer settings."""
+    if isinstance(saved, dict) and isinstance(given, dict):
+        return all(_agrees(value, given.get(name)) for name, value in saved.items())
+    return saved == given

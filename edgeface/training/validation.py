@@ -12,13 +12,13 @@ from ..geometry import Geometry
 from ..images import Frame
 from ..spec import ModelSpec
 from ..suppression import NMS
-from .targets import COUNTS, MASK, POINTS
 from .network import mixed_precision
 from .store import Store
+from .targets import COUNTS, MASK, POINTS
 
 _MOST_PHOTOS = 1000
 _SCORE_FLOOR = 0.05
-_SMALLEST_FACE = 5  # pixels in the network's input
+_SMALLEST_TARGET = 5  # pixels in the network's input
 
 
 @torch.no_grad()
@@ -27,18 +27,18 @@ def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[st
     geometry, device = Geometry(spec.size, spec.layout.alignment), next(network.parameters()).device
     tally, wrong_masks, landmark_errors = Tally(), [np.empty(0)], [np.empty(0)]
     for photo in store.held_out[:: len(store.held_out) // _MOST_PHOTOS + 1]:
-        frame, faces = Frame(store.pixels(photo)), store.faces[photo]
+        frame, targets = Frame(store.pixels(photo)), store.targets[photo]
         placement = geometry.place(frame.height, frame.width)
         with mixed_precision(device):
             predictions = network(torch.tensor(frame.fitted(placement), dtype=torch.float32, device=device))
         found = NMS().suppress(
             decode(predictions[0].cpu().numpy(), spec.layout, placement, _SCORE_FLOOR), _SCORE_FLOOR
         )[0]
-        counted = (faces[:, COUNTS] > 0) & (sides(faces) * placement.scaled[1] / frame.width >= _SMALLEST_FACE)
-        overlaps = pairwise_iou(found, faces)
+        counted = (targets[:, COUNTS] > 0) & (sides(targets) * placement.scaled[1] / frame.width >= _SMALLEST_TARGET)
+        overlaps = pairwise_iou(found, targets)
         tally.add(found[:, SCORE], overlaps, counted)
         outcomes, nearest = match(overlaps, counted)
-        hits, truth = found[outcomes == HIT], faces[nearest[outcomes == HIT]]
+        hits, truth = found[outcomes == HIT], targets[nearest[outcomes == HIT]]
         if spec.layout.mask:
             wrong_masks.append(np.abs(hits[:, MASK] - truth[:, MASK]).round())
         if spec.layout.landmarks:
