@@ -88,6 +88,15 @@ def test_the_miss_rate_matches_the_reference():
         assert tally.curve().log_average_miss_rate(130) == pytest.approx(np.exp(np.log(misses).mean()))
 
 
+def test_empty_pictures_are_left_out_of_inrias_standard_figure():
+    picture = LabelledPicture(Path(), [Label((0, 0, 40, 100), "person"), Label((50, 0, 90, 100), "person")])
+    found = Detections(np.float32([[200, 0, 240, 100], [0, 0, 40, 100]]), np.float32([0.9, 0.8]))
+    results = [(picture, found), *[(LabelledPicture(Path()), found[:0])] * 199]
+    figures = score("voc", results, {"person": "person"}, "person", 0.5).figures
+    assert figures["log-average miss rate"] == pytest.approx(50)
+    assert figures["log-average miss rate, without empty pictures"] == pytest.approx(100 * 0.5 ** (1 / 9))
+
+
 def test_caltechs_matching():
     labels = [Label((0, 0, 20, 100), "person"), Label((4, 0, 24, 100), "person"), Label((200, 0, 500, 200), "ignore")]
     wide, twin, third = (-30, 0, 50, 100), (0, 0, 20, 100), (1, 0, 21, 100)

@@ -21,6 +21,7 @@ Results = Sequence[tuple[LabelledPicture, Detections]]
 
 _SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, math.inf)}  # sides in the picture's pixels, as in COCO
 _WIDER_THRESHOLDS = 1000
+_MISS_RATE = "log-average miss rate"
 _FDDB_FALSE_HITS = (100, 500, 1000)
 _COLUMNS_PER_BOX = 64  # an ellipse's overlap is integrated over this many strips
 
@@ -105,7 +106,12 @@ def _people(form: str, results: Results, meanings: Mapping[str, str]) -> Scores:
         raise DataError("every person in this set is marked as ignored, so there is nothing to score; use another set")
     scores.pictures = len(results)
     miss_rate = scores.curves["person"].log_average_miss_rate(len(results))
-    scores.figures = {"log-average miss rate": 100 * miss_rate, **scores.figures}
+    scores.figures = {_MISS_RATE: 100 * miss_rate, **scores.figures}
+    labelled = [result for result in results if result[0].labels]
+    if form != "caltech" and len(labelled) < len(results):
+        # The standard test on INRIA: its empty scenes would spread the same false hits over more pictures.
+        strict = _people(form, labelled, meanings).figures
+        scores.figures.update({f"{name}, without empty pictures": strict[name] for name in (_MISS_RATE, "AP person")})
     return scores
 
 
