@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from tqdm import tqdm
 
@@ -17,11 +18,15 @@ SCORE_FLOOR = 0.02  # curves need the weak detections too
 
 @dataclass(frozen=True)
 class Evaluation:
-    scores: Scores
+    form: str
     results: Results
     meanings: Mapping[str, str]
     task: str
     threshold: float
+
+    @cached_property
+    def scores(self) -> Scores:
+        return score(self.form, self.results, self.meanings, self.task, self.threshold)
 
 
 def evaluate(detector: Detector, dataset: Dataset, classes: Mapping[str, str]) -> Evaluation:
@@ -34,4 +39,4 @@ def evaluate(detector: Detector, dataset: Dataset, classes: Mapping[str, str]) -
         results = [(picture, found.result()) for picture, found in bar]
     finally:
         detector.threshold = threshold
-    return Evaluation(score(dataset.form, results, meanings, task, threshold), results, meanings, task, threshold)
+    return Evaluation(dataset.form, results, meanings, task, threshold)
