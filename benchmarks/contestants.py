@@ -7,15 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
-import numpy as np
 from tables import Accuracy, Time
 
 from edgeface import NMS, Detections, Detector
-from edgeface.arrays import SCORE, Floats, Pixels
+from edgeface.arrays import Pixels
 from edgeface.model import locate
-
-HARD_IOU = 0.45
 
 
 class Rival(ABC):
@@ -52,10 +48,3 @@ def through_edgeface(name: str, model: str | Path, backend: str, precision: str,
 def names(entries: list[Contestant]) -> dict[str, Sequence[str | Time | Accuracy]]:
     """A table's first columns."""
     return {"Detector": [entry.name for entry in entries], "Precision": [entry.precision.upper() for entry in entries]}
-
-
-def opencv_nms(table: Floats, threshold: float) -> Floats:
-    """The rows that survive hard NMS, of a table that begins x1, y1, x2, y2, score."""
-    sized = np.hstack([table[:, :2], table[:, 2:SCORE] - table[:, :2]])
-    kept = cv2.dnn.NMSBoxes(sized, table[:, SCORE], threshold, HARD_IOU)  # type: ignore[arg-type]
-    return table[np.array(kept, int)]

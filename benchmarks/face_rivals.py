@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 import onnx
-from contestants import HARD_IOU, Contestant, Rival, opencv_nms, through_edgeface
+from contestants import Contestant, Rival, through_edgeface
+from customary import HARD_IOU, letterbox, opencv_nms
 
 from edgeface import NMS, Detections
 from edgeface.arrays import Pixels
 from edgeface.geometry import Geometry
-from edgeface.images import Frame
 from edgeface.model import Model
 from edgeface.spec import Layout, Level
 
@@ -71,12 +72,13 @@ def load_unpadded(path: Path) -> onnx.ModelProto:
 
 
 class AsPublished(Rival):
-    def __init__(self, network: Published, threshold: float) -> None:
+    def __init__(self, network: Published, threshold: float, square: bool = False) -> None:
         self._network, self._threshold = network, threshold
+        self._geometry = replace(_GEOMETRY, frame_size=(1, 1)) if square else _GEOMETRY
 
     def detect(self, frame: Pixels) -> Detections:
-        placement = _GEOMETRY.place(*frame.shape[:2])
-        table = self._network.find_candidates(Frame(frame).fitted(placement), placement, self._threshold)
+        placement = self._geometry.place(*frame.shape[:2])
+        table = self._network.find_candidates(letterbox(frame, placement), placement, self._threshold)
         return Detections.from_table(opencv_nms(table, self._threshold), _WITH_LANDMARKS)
 
 
@@ -88,7 +90,7 @@ class _FaceDetectorYN(Rival):
         placement = _GEOMETRY.place(*frame.shape[:2])
         if tuple(self._network.getInputSize()) != placement.padded[::-1]:
             self._network.setInputSize(placement.padded[::-1])
-        rows = self._network.detect(Frame(frame).fitted(placement)[0])[1]
+        rows = self._network.detect(letterbox(frame, placement)[0])[1]
         rows = np.empty((0, 15), np.float32) if rows is None else rows
         points = rows[:, :14].reshape(-1, 7, 2) * np.divide(placement.frame, placement.scaled)[::-1].astype(np.float32)
         return Detections(

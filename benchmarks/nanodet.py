@@ -8,14 +8,14 @@ from typing import Any
 import cv2
 import numpy as np
 import onnx
-from contestants import HARD_IOU, Contestant, Rival, opencv_nms
+from contestants import Contestant, Rival
+from customary import HARD_IOU, letterbox, opencv_nms
 from onnx import numpy_helper
 
 from edgeface import Detections
 from edgeface.arrays import SCORE, Pixels
 from edgeface.backends.cpu import make_session
 from edgeface.geometry import Geometry
-from edgeface.images import Frame
 
 _SIDE, _STRIDES, _BINS, _CLASSES = 416, (8, 16, 32), 8, 80
 _MEAN = np.array([103.53, 116.28, 123.675], np.float32)[:, None, None]
@@ -44,7 +44,7 @@ class NanoDet(Rival):
     def detect(self, frame: Pixels) -> Detections:
         placement = self._geometry.place(*frame.shape[:2])
         session = self._sessions.get(placement.padded) or self._open(placement.padded)
-        blob = np.array(cv2.split(Frame(frame).fitted(placement)[0]), np.float32)
+        blob = np.array(cv2.split(letterbox(frame, placement)[0]), np.float32)
         blob -= _MEAN
         blob *= _GAIN
         outputs = session.run(None, {"input.1": blob[None]})

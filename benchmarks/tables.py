@@ -14,6 +14,8 @@ from edgeface import __version__
 from edgeface.files import check_writable, write_atomically
 from edgeface.latency import hardware
 
+_TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 @dataclass(frozen=True)
 class Time:
@@ -23,7 +25,7 @@ class Time:
 
     def __str__(self) -> str:
         shown = f"{1000 * self.ms:.1f} µs" if self.ms < 0.2 else f"{self.ms:.{2 if self.ms < 100 else 0}f} ms"
-        return shown if self.speed is None else f"{shown}, {self.speed:.2f}\N{MULTIPLICATION SIGN}"
+        return shown if self.speed is None else f"{shown}, {self.speed:.2f}{_TIMES}"
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def against(times: Sequence[float], baseline: int) -> list[Time]:
 
 
 def size_name(size: tuple[int, int]) -> str:
-    return "\N{MULTIPLICATION SIGN}".join(map(str, size))
+    return _TIMES.join(map(str, size))
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Report:
             f"{hardware()}; edgeface {__version__}, ONNX Runtime {version('onnxruntime')}, OpenCV {cv2.__version__}"
         )
         self._tables: list[Table] = []
+        self._targets: list[tuple[str, str, str, str]] = []
         print(self._machine, flush=True)
 
     def add(self, table: Table) -> None:
@@ -71,3 +74,15 @@ class Report:
         self._tables.append(table)
         contents = {"machine": self._machine, "tables": [asdict(each) for each in self._tables]}
         write_atomically(self._path, json.dumps(contents, indent=1).encode())
+
+    def target(self, what: str, goal: str, measured: str, met: bool | None) -> None:
+        self._targets.append((what, goal, measured, {True: "yes", False: "**no**", None: ""}[met]))
+
+    def lead(self, what: str, lead: float, goal: int, accuracies: str = "") -> None:
+        measured = f"{lead:.2f}{_TIMES}; {accuracies}".removesuffix("; ")
+        self.target(what, f"{goal}{_TIMES}" if goal > 1 else "ahead", measured, lead >= goal)
+
+    def add_targets(self) -> None:
+        if self._targets:
+            headings = ("What", "Target", "Measured", "Met")
+            self.add(Table("Targets", dict(zip(headings, zip(*self._targets, strict=True), strict=True))))

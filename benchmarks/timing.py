@@ -20,9 +20,11 @@ THRESHOLD = 0.5
 _WARM_UP_CALLS = 2  # a GPU captures its graph on the second
 
 
-def take_turns(calls: Sequence[Callable[[Input], object]], inputs: Sequence[Input], seconds: float) -> list[float]:
+def take_turns(
+    calls: Sequence[Callable[[Input], object]], inputs: Sequence[Input], seconds: float, warm_up: int = _WARM_UP_CALLS
+) -> list[float]:
     """The median milliseconds of each call, over whole rounds of the inputs: for that long, and at least one round."""
-    for call, _ in itertools.product(calls, range(_WARM_UP_CALLS)):
+    for call, _ in itertools.product(calls, range(warm_up)):
         call(inputs[0])
     times: list[list[float]] = [[] for _ in calls]
     order, end = np.random.default_rng(0), time.perf_counter() + seconds

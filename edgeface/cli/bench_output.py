@@ -34,7 +34,7 @@ def comparison_table(reports: list[Report]) -> str:
 
 def _cells(report: Report) -> dict[str, str]:
     """A row for each figure, which keeps the columns narrow."""
-    cells = {}
+    cells: dict[str, str] = {}
     for name, value in report.items():
         if isinstance(value, dict):
             prefix = "--" if name == "setting" else f"{name} "
