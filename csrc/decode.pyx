@@ -23,7 +23,7 @@ cdef inline float half_side(float anchor_size, float exponent) noexcept nogil:
 
 def decode(
     const float[:, ::1] predictions,
-    const float[:, ::1] anchors,
+    const float[:, :] anchors,
     float min_logit,
     bint side_distance,
     float centre_variance,

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .anchors import decode
 from .arrays import Floats
-from .backends.base import Backend, Transfer, decode_each
+from .backends.base import Backend, Transfer, decode_each, find_candidates
 from .backends.choice import open_backend
 from .cache import Cache
 from .detections import Detections, is_rgb
@@ -156,9 +155,7 @@ class Detector:
         with self._lock:
             self._require_open()
             if self._scanner is None:
-                table = decode(
-                    self.runner.predict([frame], [placement])[0], self.spec.layout, placement, self.threshold
-                )
+                (table,) = find_candidates(self.runner, [frame], [placement], self.threshold)
             else:
                 table = self._scanner.find_candidates(frame, self.threshold)
         self.runner.lap("decode")

@@ -14,8 +14,12 @@ import pytest
 from support import FACE, assert_finds_the_face, assert_same, run_python
 
 from edgeface import NMS, SAMPLE_PHOTO, BackendError, Detector, EdgefaceError, ImageError, ModelError, OptionError
+from edgeface.graphs import serialize
+from edgeface.images import Frame
 from edgeface.latency import stage_times
 from edgeface.model import BUNDLED
+from edgeface.spec import GATE_SHAPE, ModelSpec, Windows
+from edgeface.windows.scanner import LAYOUT, ROW, Scanner
 
 
 def encoded(picture, format, **options):
@@ -168,6 +172,26 @@ def test_stages_are_timed_in_real_calls(fake_gpu, photo, monkeypatch, batch):
         before = next(ticks)
         detector.detect(photo)
         assert next(ticks) == before + 1
+
+
+def test_a_window_classifier_is_scanned_in_every_kind_of_call(photo, tmp_path):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 17]>
+        sums (uint8[n, h, w, 3] frames) => (float[n, windows, 5] predictions) <int64[3] shape = {{0, -1, {ROW}}}> {{
+            values = Cast <to = 1> (frames)
+            rows = Reshape (values, shape)
+            predictions = MatMul (rows, weights)
+        }}""")
+    weights = np.random.default_rng(0).uniform(0, 1e-4, (ROW, 5)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    open_gate = Windows((0,) * int(np.prod(GATE_SHAPE)), 0)
+    (tmp_path / "windows.onnx").write_bytes(serialize(model, ModelSpec(LAYOUT, size=192, windows=open_gate)))
+    with Detector(tmp_path / "windows.onnx", nms="hard") as detector:
+        expected = detector.nms.suppress(Scanner(detector.runner).find_candidates(Frame(photo), 0.5))[0]
+        assert len(expected)
+        for found in (detector.detect(photo), *detector.detect_batch([photo] * 2)):
+            np.testing.assert_array_equal(found.boxes, expected[:, :4])
+        assert list(stage_times(detector, [photo], 0)) == ["features", "network", "nms"]
 
 
 def test_drawing_marks_a_copy(detector, photo):

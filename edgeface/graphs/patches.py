@@ -25,7 +25,7 @@ def take_patches(model: onnx.ModelProto, alignment: int) -> None:
 
     graph = model.graph
     graph.initializer.append(numpy_helper.from_array(pointwise, stem.input[1]))
-    shape = ["batch", "rows", "columns", pointwise.shape[1]]
+    shape = ("batch", "rows", "columns", 3 * PATCH_SIDE**2)
     graph.input.append(helper.make_tensor_value_info(PATCHES, TensorProto.UINT8, shape))
     graph.node.insert(0, helper.make_node("Cast", [PATCHES], [f"{PATCHES}.float"], to=TensorProto.FLOAT))
     graph.node.insert(1, helper.make_node("Transpose", [f"{PATCHES}.float"], [stem.input[0]], perm=[0, 3, 1, 2]))
