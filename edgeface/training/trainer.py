@@ -22,6 +22,7 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from ..cores import usable_cores
 from ..errors import EdgefaceError, OptionError
 from .augment import Batches
 from .checkpoint import Checkpoint, read_tensors, write_tensors
@@ -139,7 +140,7 @@ class Trainer:
         batches = Batches(
             self._store, recipe.crop, recipe.batch, self._start.spec, self._run.seed, self._rank, recipe.views
         )
-        workers = min((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 16) if on_gpu else 0
+        workers = min(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 16) if on_gpu else 0
         steps = itertools.count(self._progress.step)
         for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu):  # type: ignore[arg-type]
             yield [tensor.to(self._device, non_blocking=True) for tensor in batch]
