@@ -113,7 +113,7 @@ def _convert(source: Source, name: str, out: Path, precision: str, calibrate: Pa
         pictures = read_frames(Path(calibrate), geometry)
         frames += pictures[:: max(len(pictures) // _CALIBRATION_FRAMES_COMPARED, 1)]
         cpu_precision = "fp32" if _has_depthwise_convolution(graph) else "int8"
-        spec = replace(spec, ranges=measure_ranges(graph, pictures, geometry), cpu_precision=cpu_precision)
+        spec = replace(spec, ranges=measure_ranges(graph, spec, pictures, geometry), cpu_precision=cpu_precision)
     model = Model(name, spec, serialize(graph, spec))
 
     forms = {"fp32": ("fp32", model.data)}

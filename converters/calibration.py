@@ -12,12 +12,14 @@ import numpy as np
 import onnx
 from tqdm import tqdm
 
+from edgeface.arrays import Pixels
 from edgeface.backends.cpu import make_session
 from edgeface.errors import ConversionError, ImageError
 from edgeface.geometry import Geometry
 from edgeface.graphs.int8 import tensors_to_calibrate
 from edgeface.images import SUFFIXES, Frame, find_pictures
-from edgeface.spec import INPUT
+from edgeface.spec import INPUT, ModelSpec
+from edgeface.windows.scanner import Sheets
 
 MAX_FRAMES = 200
 _log = logging.getLogger("edgeface")
@@ -38,7 +40,9 @@ def read_frames(path: Path, geometry: Geometry) -> list[Frame]:
     return frames
 
 
-def measure_ranges(model: onnx.ModelProto, frames: list[Frame], geometry: Geometry) -> dict[str, tuple[float, float]]:
+def measure_ranges(
+    model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry
+) -> dict[str, tuple[float, float]]:
     names = tensors_to_calibrate(model)
     if not names:
         raise ConversionError("the network has no inner convolution to quantise; export it without calibration")
@@ -46,11 +50,21 @@ def measure_ranges(model: onnx.ModelProto, frames: list[Frame], geometry: Geomet
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = make_session(tapped.SerializeToString())
     lows, highs = np.zeros(len(names)), np.zeros(len(names))
-    for frame in tqdm(frames, desc="calibrating", unit="frame", leave=False, disable=None):
-        activations = session.run(names, {INPUT: frame.fitted(geometry.place(frame.height, frame.width))})
+    for pixels in _inputs(spec, frames, geometry):
+        activations = session.run(names, {INPUT: pixels})
         lows = np.minimum(lows, [activation.min() for activation in activations])
         highs = np.maximum(highs, [activation.max() for activation in activations])
     return {name: (float(low), float(high)) for name, low, high in zip(names, lows, highs, strict=True)}
+
+
+def _inputs(spec: ModelSpec, frames: list[Frame], geometry: Geometry) -> Iterator[Pixels]:
+    """What the network is given when it detects in these frames."""
+    for frame in tqdm(frames, desc="calibrating", unit="frame", leave=False, disable=None):
+        placement = geometry.place(frame.height, frame.width)
+        if spec.windows is None:
+            yield frame.fitted(placement)
+        else:
+            yield from (sheet for sheet, _ in Sheets(spec, geometry).pack(frame.fitted(placement), placement))
 
 
 def _scaled(frame: Frame, geometry: Geometry) -> Frame:

@@ -10,7 +10,6 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
-from edgeface.anchors import decode
 from edgeface.backends.cpu import make_session
 from edgeface.errors import ModelError
 from edgeface.graphs.topology import Topology, drop_unused
@@ -54,11 +53,7 @@ def import_onnx(path: Path) -> Source:
 
 def _reopen(graph: onnx.ModelProto, model: Model) -> Source:
     session = make_session(model.data)
-    return Source(
-        graph,
-        model.spec,
-        lambda pixels, placement: decode(session.run(None, {INPUT: pixels})[0][0], model.spec.layout, placement, 0),
-    )
+    return Source.of_network(graph, model.spec, lambda pixels: session.run(None, {INPUT: pixels})[0])
 
 
 def _import_yunet(original: onnx.ModelProto) -> Source:

@@ -10,12 +10,13 @@ from pathlib import Path
 import onnx
 import torch
 
-from edgeface.anchors import decode, make_anchors
-from edgeface.arrays import Floats, Pixels
+from edgeface.anchors import make_anchors
+from edgeface.arrays import Pixels
 from edgeface.errors import ModelError
-from edgeface.geometry import Geometry, Placement
+from edgeface.geometry import Geometry
 from edgeface.spec import OPSET, OUTPUT, ModelSpec
 from edgeface.training.checkpoint import Checkpoint
+from edgeface.training.sheet_network import SheetNetwork
 
 from . import retinaface
 from .preprocessing import Normalisation, take_frames
@@ -23,8 +24,11 @@ from .source import Source
 
 
 def import_checkpoint(path: Path) -> Source:
+    as_bytes = Normalisation(channels_first=False)
+    if classifier := SheetNetwork.read(path):
+        return import_module(*classifier, as_bytes)
     checkpoint = Checkpoint.read(path)
-    return import_module(checkpoint.network, checkpoint.spec, Normalisation(channels_first=False))
+    return import_module(checkpoint.network, checkpoint.spec, as_bytes)
 
 
 def import_retinaface(path: Path) -> Source:
@@ -45,9 +49,6 @@ def import_module(module: torch.nn.Module, spec: ModelSpec, normalisation: Norma
         with torch.no_grad():
             predictions: torch.Tensor = module(torch.from_numpy(normalisation.apply(pixels)))
         return predictions
-
-    def find_candidates(pixels: Pixels, placement: Placement) -> Floats:
-        return decode(predict(pixels)[0].contiguous().numpy(), spec.layout, placement, 0)
 
     shape = Geometry(spec.size, spec.layout.alignment).typical
     example = torch.zeros(*shape, 3, dtype=torch.uint8).numpy()
@@ -80,4 +81,4 @@ def import_module(module: torch.nn.Module, spec: ModelSpec, normalisation: Norma
         )
     graph = onnx.load_from_string(file.getvalue())
     take_frames(graph.graph, normalisation)
-    return Source(graph, spec, find_candidates)
+    return Source.of_network(graph, spec, lambda pixels: predict(pixels).contiguous().numpy())
