@@ -35,6 +35,7 @@ from .store import Store
 from .validation import validate
 
 _VALIDATIONS = 8
+_MOST_WORKERS = 16  # for each GPU
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -140,7 +141,8 @@ class Trainer:
         batches = Batches(
             self._store, recipe.crop, recipe.batch, self._start.spec, self._run.seed, self._rank, recipe.views
         )
-        workers = min(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 16) if on_gpu else 0
+        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        workers = usable_cores(_MOST_WORKERS * neighbours) // neighbours if on_gpu else 0
         steps = itertools.count(self._progress.step)
         for batch in DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu):  # type: ignore[arg-type]
             yield [tensor.to(self._device, non_blocking=True) for tensor in batch]
