@@ -11,7 +11,7 @@ from onnx import TensorProto
 from edgeface import EngineError
 from edgeface.agreement import compare, every_candidate, probe_frames
 from edgeface.artifact import Artifact
-from edgeface.backends.cpu import CpuBackend
+from edgeface.backends.cpu import CpuBackend, make_session, weight_limit
 from edgeface.backends.tensorrt.builder import build_plan
 from edgeface.backends.tensorrt.library import RTX, load_library
 from edgeface.graphs import derive
@@ -75,7 +75,22 @@ def test_tensorrts_int8_graph_follows_its_rules():
     assert residuals and all(sum(dequantized(add)) == 1 for add in residuals)
 
 
-def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate(tmp_path):
+def test_this_processor_does_not_saturate_at_its_weight_limit():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        sums (uint8[1, 64, 4, 4] x) => (uint8[1, 32, 4, 4] y)
+        <float one = {1}, uint8 zero = {0}, int8 signed = {0}, float step = {16320}> {
+            y = QLinearConv (x, one, zero, weights, one, signed, step, zero)
+        }""")
+    weights = np.full((32, 64, 1, 1), weight_limit(), np.int8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    (sums,) = make_session(model.SerializeToString()).run(None, {"x": np.full((1, 64, 4, 4), 255, np.uint8)})
+    assert (sums == weight_limit()).all()  # 64 products of 255 and the limit, in steps of 64 x 255
+
+
+def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate_without_vnni(tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("cv2.checkHardwareSupport", lambda feature: False)
     model = derived("int8", "cpu")
     weights = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer if len(tensor.dims) == 4]
     assert max(np.abs(kernel.astype(int)).max() for kernel in weights) * 255 * 2 < 2**15
@@ -89,7 +104,7 @@ def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate(tmp_path):
 
 def test_the_pointwise_stem_changes_no_prediction():
     plain = onnx.load_from_string(MODEL.data)
-    quantize_for_cpu(plain, MODEL.spec.ranges)
+    quantize_for_cpu(plain, MODEL.spec.ranges, weight_limit())
     pointwise = derived("int8", "cpu")
     assert [tensor.name for tensor in pointwise.graph.input] == ["frames", "patches"]
     first, second = (

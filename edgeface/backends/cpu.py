@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import math
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 import onnxruntime
 
@@ -25,6 +27,7 @@ from .base import Lap, untimed
 PATCHES = "patches"
 """The second input of a graph whose stem is pointwise."""
 _MOST_USEFUL_THREADS = 4  # the layers are too small to feed more
+_AVX512_VNNI = 23  # OpenCV's number for it
 _log = logging.getLogger("edgeface")
 
 onnxruntime.disable_telemetry_events()  # for a program that loaded ONNX Runtime before edgeface
@@ -43,6 +46,11 @@ def make_session(graph: bytes, threads: int | None = None, optimize: bool = True
 
 def default_threads(spare: int = 0) -> int:
     return usable_cores(_MOST_USEFUL_THREADS, spare)
+
+
+def weight_limit() -> int:
+    """For INT8. x86 without VNNI adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits."""
+    return 127 if platform.machine() == "aarch64" or cv2.checkHardwareSupport(_AVX512_VNNI) else 64
 
 
 class CpuBackend:
@@ -103,7 +111,7 @@ def open_cpu(model: Model, precision: str, geometry: Geometry, threads: int | No
         return Artifact(derive(model, precision, "cpu"), {})
 
     return cache.fetch(
-        {"backend": "cpu", "model": model.digest, "precision": precision},
+        {"backend": "cpu", "model": model.digest, "precision": precision, "weight limit": weight_limit()},
         derive_graph,
         lambda graph: CpuBackend(graph.data, model.spec, precision, geometry, threads),
         unwritable=lambda error: _log.warning(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import onnx
 
+from ..backends.cpu import weight_limit
 from ..errors import ModelError
 from ..model import Model
 from ..spec import METADATA_KEY, ModelSpec
@@ -27,7 +28,7 @@ def derive(model: Model, precision: str, backend: str) -> bytes:
             )
         if backend == "cpu":
             take_patches(graph, model.spec.layout.alignment)
-            quantize_for_cpu(graph, model.spec.ranges)
+            quantize_for_cpu(graph, model.spec.ranges, weight_limit())
         else:
             quantize_for_tensorrt(graph, model.spec.ranges)
     return serialize(graph, replace(model.spec, precision=precision))

@@ -18,8 +18,6 @@ from .topology import Topology, drop_unused
 
 Ranges = Mapping[str, tuple[float, float]]
 
-# x86 without VNNI adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
-_CPU_WEIGHT_LIMIT = 64
 _SMALLEST_SCALE = 1e-8
 _KEEPS_RANGE = {"MaxPool", "Resize"}
 
@@ -57,7 +55,7 @@ def quantize_for_tensorrt(model: onnx.ModelProto, ranges: Ranges) -> None:
     editor.finish()
 
 
-def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges) -> None:
+def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, weight_limit: int) -> None:
     """Keep activations in uint8 from the frame to the heads, in the pattern that ONNX Runtime fuses."""
     topology = Topology(model.graph)
     editor = _Editor(model.graph)
@@ -77,7 +75,7 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges) -> None:
         for name in pixels.intersection(node.input):
             dequantized[name] = editor.dequantize(name, *grids[name])
         if node.output[0] in convolutions:
-            _quantize_parameters(node, grids[source][0], topology, editor)
+            _quantize_parameters(node, grids[source][0], weight_limit, topology, editor)
         elif node.op_type in _KEEPS_RANGE and source in grids:
             grids[node.output[0]] = grids[source]
             if _doubles_by_repeating(node, topology):
@@ -146,12 +144,16 @@ def _channel_scales(weights: NDArray[np.float32], limit: int) -> NDArray[np.floa
     return np.asarray(np.maximum(peaks / limit, _SMALLEST_SCALE), np.float32)
 
 
-def _quantize_parameters(conv: onnx.NodeProto, input_scale: np.float32, topology: Topology, editor: _Editor) -> None:
+def _quantize_parameters(
+    conv: onnx.NodeProto, input_scale: np.float32, limit: int, topology: Topology, editor: _Editor
+) -> None:
     weights = topology.constant(conv.input[1])
     bias = topology.constant(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weights), np.float32)
     # A dead channel has a tiny weight scale, at which its bias would overflow int32.
-    scales = np.maximum(_channel_scales(weights, _CPU_WEIGHT_LIMIT), np.abs(bias) / input_scale / np.float32(2**30))
-    whole_weights = _round_keeping_sums(weights.reshape(len(weights), -1) / scales[:, None]).reshape(weights.shape)
+    scales = np.maximum(_channel_scales(weights, limit), np.abs(bias) / input_scale / np.float32(2**30))
+    whole_weights = _round_keeping_sums(weights.reshape(len(weights), -1) / scales[:, None], limit).reshape(
+        weights.shape
+    )
     whole_bias = np.rint(bias / (scales * input_scale)).astype(np.int32)
     name = conv.output[0]
     conv.input[1:] = [
@@ -162,13 +164,13 @@ def _quantize_parameters(conv: onnx.NodeProto, input_scale: np.float32, topology
     ]
 
 
-def _round_keeping_sums(rows: NDArray[np.floating[Any]]) -> NDArray[np.int8]:
+def _round_keeping_sums(rows: NDArray[np.floating[Any]], limit: int) -> NDArray[np.int8]:
     """Round so that each row keeps its sum: inputs are mostly positive, so a drift there acts as a bias."""
     floors = np.floor(rows)
     fractions = rows - floors
     ranks = np.argsort(np.argsort(-fractions, axis=1), axis=1)
     rounded = floors + (ranks < np.rint(fractions.sum(axis=1, keepdims=True)))
-    return np.asarray(np.clip(rounded, -_CPU_WEIGHT_LIMIT, _CPU_WEIGHT_LIMIT), np.int8)
+    return np.asarray(np.clip(rounded, -limit, limit), np.int8)
 
 
 class _Editor:
