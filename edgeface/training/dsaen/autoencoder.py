@@ -19,9 +19,9 @@ from .svm import fit_svm
 EPOCHS = 6
 _BATCH, _FEWEST_BATCHES = 256, 16  # a small set gets smaller batches, or it would have too few steps
 SPARSITY = 0.05
-_SPARSITY_WEIGHT = 2.0  # of the mean over units, against the mean over inputs
+_SPARSITY_WEIGHT = 0.5  # of the mean over units, against the mean over inputs
 _DECAY = 0.05
-_RATE, _TUNING_RATE = 1e-3, 5e-4
+_FIRST_RATE, _DEEPER_RATE, _TUNING_RATE = 2e-3, 1e-2, 5e-4
 _CPU = torch.device("cpu")
 
 Pace = Callable[[int], Iterable[float]]
@@ -40,7 +40,7 @@ def sparsity_penalty(code: Tensor) -> Tensor:
 
 
 def pretrain(classifier: Classifier, depth: int, features: Pixels, epochs: float, pace: Pace = evenly) -> float:
-    """Teach layer `depth` to reconstruct its input, for a third of the fine-tuning's `epochs`. Gives the loss."""
+    """Teach layer `depth` to reconstruct its input. `epochs` are the fine-tuning's. Gives the loss."""
     layer = classifier.layers[depth]
     assert isinstance(layer, nn.Linear)
     inputs = classifier.codes(features, depth) if depth else torch.from_numpy(features)
@@ -56,7 +56,9 @@ def pretrain(classifier: Classifier, depth: int, features: Pixels, epochs: float
         error = functional.binary_cross_entropy_with_logits(decoder(code), targets)
         return error + _SPARSITY_WEIGHT * sparsity_penalty(code)
 
-    return _descend(nn.ModuleList([layer, decoder]), loss, len(inputs), epochs / 3, _RATE, pace)
+    # A step of the first layer costs twenty of a deeper one.
+    passes, rate = (2 * epochs, _DEEPER_RATE) if depth else (epochs / 2, _FIRST_RATE)
+    return _descend(nn.ModuleList([layer, decoder]), loss, len(inputs), passes, rate, pace)
 
 
 def fine_tune(classifier: Classifier, samples: Samples, epochs: float, pace: Pace = evenly) -> float:

@@ -47,7 +47,7 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def codes(self, features: Pixels, depth: int | None = None) -> Tensor:
-        return torch.cat([self.encode(part, depth) for part in torch.from_numpy(features).split(_CHUNK)])
+        return torch.cat([self.encode(part, depth) for part in torch.split(torch.from_numpy(features), _CHUNK)])
 
     @torch.no_grad()
     def margins(self, features: Pixels) -> Floats:

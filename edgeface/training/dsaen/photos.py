@@ -46,7 +46,8 @@ class Photo:
         return np.asarray(nested.any(axis=1) & ~nested[:, ~self.counted].any(axis=1))
 
     def is_negative(self, boxes: Floats) -> Flags:
-        return self.can_judge(boxes) & (pairwise_iou(boxes, self.boxes).max(axis=1, initial=0) < _NEAR_MISS_IOU)
+        apart: Flags = pairwise_iou(boxes, self.boxes).max(axis=1, initial=0) < _NEAR_MISS_IOU
+        return self.can_judge(boxes) & apart
 
 
 def read_photos(mix: Sequence[Ingredient]) -> list[Photo]:
@@ -99,8 +100,9 @@ class Cutter:
     def describe(self, anchors: Floats, mirrored: Flags, random: Generator | None = None) -> Pixels:
         """The features of the window around each anchor. With `random` the pooling is stochastic."""
         features = np.empty((len(anchors), FEATURES), np.uint8)
-        for index, (anchor, mirror) in enumerate(zip(anchors.tolist(), mirrored, strict=True)):
-            features[index] = Channels(self._cut(*anchor, mirror=mirror)).describe(np.ones((1, 2), np.intp), random)
+        for index, (x, y, height) in enumerate(anchors.tolist()):
+            channels = Channels(self._cut(x, y, height, mirrored[index]))
+            features[index] = channels.describe(np.ones((1, 2), np.intp), random)
         return features
 
     def _cut(self, x: float, y: float, height: float, mirror: bool) -> Pixels:

@@ -96,7 +96,7 @@ class _Run:
             self._classifier.load_state_dict(pretrained)
         for number in (1, 2, 3):
             tuned = self._journal.run(f"classifier-{number}", partial(self._fine_tune, pretrained))
-            windows = Windows(tuned.pop("gate").tolist(), int(tuned.pop("floor")))
+            windows = Windows(tuple(tuned.pop("gate").tolist()), int(tuned.pop("floor")))
             self._classifier.load_state_dict(tuned)
             if number < 3:
                 work = partial(self._mine, self._photos, windows, self._classifier.margins)
