@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -27,15 +26,13 @@ def compare_people(
     inria, voc = read_dataset(inria_folder), voc_folder and read_dataset(voc_folder)
     table = Table(f"People, on one thread; speed as a multiple of {entries[1].name}", names(entries))
     cv2.setNumThreads(1)
-    peopled = replace(inria, pictures=[picture for picture in inria.pictures if picture.labels])
     if patience:
         calls = [entry.start(THRESHOLD, 1).detect for entry in entries]
-        frames = camera_frames(peopled.pictures, _FRAMES)
+        frames = camera_frames([picture for picture in inria.pictures if picture.labels], _FRAMES)
         table.columns[size_name(CAMERA)] = against(take_turns(calls, frames, _SECONDS * patience), 1)
-    # Pictures without people flatter the miss rate, which is taken at false hits for each picture.
-    for name, dataset in (("with people", peopled), ("in all", inria)):
-        heading = f"INRIA test, {len(dataset.pictures)} {name}: miss rate / AP"
-        table.columns[heading] = scores.column(entries, dataset, "person", _MISS_RATE, _AP)
+    standard = (f"{name}, without empty pictures" for name in (_MISS_RATE, _AP))
+    table.columns["INRIA test: miss rate / AP"] = scores.column(entries, inria, "person", *standard)
+    table.columns["With its empty pictures"] = scores.column(entries, inria, "person", _MISS_RATE, _AP)
     if voc:
         table.columns["VOC 2007 test: AP"] = scores.column(entries, voc, "person", _AP)
     return table
