@@ -104,8 +104,12 @@ def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate_without_vnni(tmp_p
 
 def test_the_pointwise_stem_changes_no_prediction():
     plain = onnx.load_from_string(MODEL.data)
+    # Of two equal weights, the first may be rounded up and the second down, and the rewrite changes their order.
+    stem = Topology(plain.graph).constants[nodes(plain, "Conv")[0].input[1]]
+    distinct = onnx.numpy_helper.to_array(stem) * np.random.default_rng(0).uniform(0.99, 1.01, stem.dims)
+    stem.CopyFrom(onnx.numpy_helper.from_array(distinct.astype(np.float32), stem.name))
+    pointwise = onnx.load_from_string(derive(Model("face", MODEL.spec, plain.SerializeToString()), "int8", "cpu"))
     quantize_for_cpu(plain, MODEL.spec.ranges, weight_limit())
-    pointwise = derived("int8", "cpu")
     assert [tensor.name for tensor in pointwise.graph.input] == ["frames", "patches"]
     first, second = (
         every_candidate(CpuBackend(model.SerializeToString(), MODEL.spec, "int8", MODEL.geometry()), probe_frames())
