@@ -126,7 +126,9 @@ def measure(const uint8_t[:, :, ::1] planes, const Vote[::1] votes):
     return results
 
 
-cdef float gather_cell(const int32_t[:, :, ::1] histograms, Py_ssize_t row, Py_ssize_t column, float* out) noexcept nogil:
+cdef float gather_cell(
+    const int32_t[:, :, ::1] histograms, Py_ssize_t row, Py_ssize_t column, float* out
+) noexcept nogil:
     """A cell's 18 signed and 9 unsigned bins, under a tent that reaches 4 pixels past it. Gives its energy."""
     cdef int32_t[4] tent = [1, 3, 3, 1]
     cdef int32_t[SLOTS] total
@@ -173,8 +175,8 @@ def hog_cells(const int32_t[:, :, ::1] histograms):
                 fill(&clipped[0], &clipped[0] + HOG, 0)
                 for block in range(4):
                     top, left = y + block // 2, x + block % 2
-                    scale = energy[top, left] + energy[top, left + 1] + energy[top + 1, left] + energy[top + 1, left + 1]
-                    scale = 1 / (CLIP * sqrtf(scale + FAINTEST))
+                    scale = energy[top, left] + energy[top, left + 1] + energy[top + 1, left]
+                    scale = 1 / (CLIP * sqrtf(scale + energy[top + 1, left + 1] + FAINTEST))
                     for slot in range(HOG):
                         clipped[slot] += min(cell[slot] * scale, <float>1)
                 for slot in range(BINS, HOG - 1):
