@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from importlib.metadata import version
 from pathlib import Path
 
 import cv2
-from contestants import Contestant
+from contestants import Contestant, digest
 from tables import Accuracy
 from tqdm import tqdm
 
@@ -31,10 +30,10 @@ class Scorebook:
         """The named figures of each contestant."""
         labelled = [(p.path.name, p.boxes.tolist(), p.ignored.tolist()) for p in dataset.pictures]
         common = (
-            f"{len(labelled)} pictures {_digest(repr(labelled).encode())}; floor {SCORE_FLOOR}; "
+            f"{len(labelled)} pictures {digest(repr(labelled).encode())}; floor {SCORE_FLOOR}; "
             f"edgeface {__version__}; ONNX Runtime {version('onnxruntime')}; OpenCV {cv2.__version__}"
         )
-        keys = [f"{e.name}; {e.precision}; {e.settings}; {_digest(e.weights.read_bytes())}; {common}" for e in entries]
+        keys = [f"{e.name}; {e.precision}; {e.settings}; {digest(e.weights.read_bytes())}; {common}" for e in entries]
 
         def known(key: str) -> bool:
             return self._scores.get(key, {}).keys() >= set(shown)
@@ -44,10 +43,6 @@ class Scorebook:
             self._scores.update(zip(missing, _score(list(missing.values()), dataset, task), strict=True))
             write_atomically(self._path, json.dumps(self._scores, indent=1).encode())
         return [Accuracy({n: self._scores[key][n] for n in shown}) if known(key) else NOT_SCORED for key in keys]
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _score(entries: list[Contestant], dataset: Dataset, task: str) -> list[dict[str, float]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from tables import Accuracy, Time
 
 from edgeface import NMS, Detections, Detector
 from edgeface.arrays import Pixels
-from edgeface.model import locate
+from edgeface.graphs import derive
+from edgeface.model import Model, locate
 
 
 class Rival(ABC):
@@ -33,14 +35,21 @@ class Contestant:
     """Takes the threshold and the number of threads."""
 
 
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 def through_edgeface(name: str, model: str | Path, backend: str, precision: str, nms: NMS | None = None) -> Contestant:
     with Detector(model, backend, precision) as probe:
         precision, chosen = probe.precision, nms or probe.nms
+    settings = f"{backend}; {chosen}"
+    if precision != "fp32":  # its graph also depends on this processor, and on how edgeface derives it
+        settings += f"; graph {digest(derive(Model.open(model), precision, backend))}"
     return Contestant(
         name,
         precision,
         locate(model),
-        f"{backend}; {chosen}",
+        settings,
         lambda threshold, threads: Detector(model, backend, precision, None, threshold, chosen, threads),
     )
 
