@@ -23,7 +23,7 @@ _FRAMES, _SECONDS = 8, 6
 
 
 def by_kind(evaluation: Evaluation) -> Accuracy:
-    """AP of finding a face, whatever mask state it is given. A mask hides three of five landmarks: that is occlusion."""
+    """AP of finding a face, in either mask state. A mask stands in for occlusion: it hides three of five landmarks."""
     tallies = {kind: Tally() for kind in ("normal", "small", "occluded")}
     for picture, found in evaluation.results:
         masked = np.array([evaluation.meanings[label.name] == "masked" for label in picture.labels], bool)

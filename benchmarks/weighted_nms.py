@@ -22,6 +22,8 @@ from edgeface.suppression import METHODS
 _KEEP_ALL = NMS("hard", iou=1)
 _SAME_TARGET = 0.3  # IoU; a false hit this close to a label that is already found is a duplicate
 _TUNING_PICTURES = 600
+# Each method as it is by default, then the two weighted ones at their best on the training sets.
+_CHOSEN = [*map(NMS, METHODS), NMS("linear", 0.8, 0.45), NMS("gaussian", 0.8, 0.45)]
 _GRID = [
     *(NMS(method, iou) for method in ("hard", "blend") for iou in (0.3, 0.4, 0.45, 0.5, 0.55, 0.6)),
     *(NMS("linear", iou, overlap) for iou in (0.45, 0.6, 0.8) for overlap in (0.3, 0.4, 0.45, 0.5, 0.55)),
@@ -55,10 +57,10 @@ def main() -> None:
     parser.add_argument("sets", type=Path, nargs="+", help="WIDER FACE val and FDDB; with --tune, training sets")
     parser.add_argument("--models", nargs="+", default=["face"])
     parser.add_argument("--tune", action="store_true")
-    parser.add_argument("--out", type=Path, help="a folder for the models' curves, with the default NMS")
+    parser.add_argument("--out", type=Path, help="a folder for the models' curves, each with its own NMS")
     options = parser.parse_args()
 
-    settings = _GRID if options.tune else [NMS(method) for method in METHODS]
+    settings = _GRID if options.tune else _CHOSEN
     for path in options.sets:
         dataset = read_dataset(path)
         if options.tune:
@@ -76,7 +78,7 @@ def main() -> None:
                     Accuracy({n: v for n, v in scores.figures.items() if n.startswith("AP") and "," not in n})
                 )
                 thresholded.append(at_the_threshold(evaluation))
-                if nms == NMS():
+                if nms == NMS(detector.spec.nms):
                     together.curves.update({f"{Path(model).stem}, {n}": curve for n, curve in scores.curves.items()})
             columns = {
                 "NMS": [f"{n.method}, iou {n.iou}, overlap {n.overlap}, sigma {n.sigma}" for n in settings],

@@ -21,7 +21,7 @@ from edgeface.images import Frame
 from edgeface.model import Model, locate
 from edgeface.spec import OPSET, PRECISIONS, Layout, ModelSpec
 
-from .calibration import measure_ranges, read_frames
+from .calibration import choose_ranges, read_frames
 from .onnx_importers import import_onnx
 from .preprocessing import Normalisation
 from .source import Source
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 _IR_VERSION = 8  # the newest that opset 17 needs; older runtimes refuse later ones
 _CALIBRATION_FRAMES_COMPARED = 16
+_EARLY_LAYERS = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def export(
     calibrate: PathLike | None = None,
     size: int | None = None,
     threshold: float | None = None,
+    nms: str | None = None,
 ) -> Report:
     """Convert a checkpoint, a model file, or YuNet's, SCRFD's or RetinaFace's published weights.
 
@@ -66,7 +68,8 @@ def export(
     if same_file(path, Path(out)):
         raise OptionError(f"{out} is the source itself; choose another output file")
     imported = _import(path)
-    changes = {name: value for name, value in {"size": size, "threshold": threshold}.items() if value is not None}
+    given = {"size": size, "threshold": threshold, "nms": nms}
+    changes = {name: value for name, value in given.items() if value is not None}
     spec = replace(imported.spec, **changes)  # type: ignore[arg-type]
     return _convert(replace(imported, spec=spec), str(source), Path(out), precision, calibrate)
 
@@ -112,8 +115,8 @@ def _convert(source: Source, name: str, out: Path, precision: str, calibrate: Pa
     if calibrate is not None:
         pictures = read_frames(Path(calibrate), geometry)
         frames += pictures[:: max(len(pictures) // _CALIBRATION_FRAMES_COMPARED, 1)]
-        cpu_precision = "fp32" if _has_depthwise_convolution(graph) else "int8"
-        spec = replace(spec, ranges=measure_ranges(graph, spec, pictures, geometry), cpu_precision=cpu_precision)
+        cpu_precision = "fp32" if _starts_depthwise(graph) else "int8"
+        spec = replace(spec, ranges=choose_ranges(graph, spec, pictures, geometry), cpu_precision=cpu_precision)
     model = Model(name, spec, serialize(graph, spec))
 
     forms = {"fp32": ("fp32", model.data)}
@@ -174,7 +177,7 @@ def _simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     return simplified
 
 
-def _has_depthwise_convolution(model: onnx.ModelProto) -> bool:
-    """Such networks are slower in INT8 than in FP32 on ONNX Runtime."""
-    nodes = model.graph.node
-    return any(a.name == "group" and a.i > 1 for node in nodes if node.op_type == "Conv" for a in node.attribute)
+def _starts_depthwise(model: onnx.ModelProto) -> bool:
+    """Networks with depthwise layers on their largest maps are slower in INT8 than in FP32 on ONNX Runtime."""
+    first = [node for node in model.graph.node if node.op_type == "Conv"][:_EARLY_LAYERS]
+    return any(attribute.name == "group" and attribute.i > 1 for node in first for attribute in node.attribute)

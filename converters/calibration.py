@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -12,16 +13,21 @@ import numpy as np
 import onnx
 from tqdm import tqdm
 
-from edgeface.arrays import Pixels
-from edgeface.backends.cpu import make_session
+from edgeface.agreement import compare, every_candidate, shortlist
+from edgeface.arrays import Floats, Pixels
+from edgeface.backends.cpu import CpuBackend, make_session
 from edgeface.errors import ConversionError, ImageError
 from edgeface.geometry import Geometry
+from edgeface.graphs import derive, serialize
 from edgeface.graphs.int8 import tensors_to_calibrate
 from edgeface.images import SUFFIXES, Frame, find_pictures
+from edgeface.model import Model
 from edgeface.spec import INPUT, ModelSpec
 from edgeface.windows.scanner import Sheets
 
 MAX_FRAMES = 200
+_TRIAL_FRAMES = 50
+_RARE, _SAMPLES = 5e-5, 500_000  # of each activation's values
 _log = logging.getLogger("edgeface")
 
 
@@ -40,9 +46,30 @@ def read_frames(path: Path, geometry: Geometry) -> list[Frame]:
     return frames
 
 
-def measure_ranges(
+def choose_ranges(
     model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry
 ) -> dict[str, tuple[float, float]]:
+    """Cutting off rare extremes leaves finer steps, but they may be the targets' own; so both ways are tried."""
+    trials = frames[:: -(-len(frames) // _TRIAL_FRAMES)]
+
+    def candidates(ranges: dict[str, tuple[float, float]], precision: str) -> list[Floats]:
+        described = replace(spec, ranges=ranges)
+        graph = derive(Model("the model", described, serialize(model, described)), precision, "cpu")
+        return every_candidate(CpuBackend(graph, spec, precision, geometry), trials)
+
+    def damage(ranges: dict[str, tuple[float, float]]) -> float:
+        agreement = compare(references, candidates(ranges, "int8"), spec, "int8")
+        return agreement.mean_score_change + 1 - agreement.mean_iou
+
+    options = _measure_ranges(model, spec, frames, geometry)
+    references = [shortlist(table, spec) for table in candidates({}, "fp32")]
+    return min(options, key=damage)
+
+
+def _measure_ranges(
+    model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry
+) -> list[dict[str, tuple[float, float]]]:
+    """Each activation's whole range, and its range without the rarest values."""
     names = tensors_to_calibrate(model)
     if not names:
         raise ConversionError("the network has no inner convolution to quantise; export it without calibration")
@@ -50,11 +77,19 @@ def measure_ranges(
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = make_session(tapped.SerializeToString())
     lows, highs = np.zeros(len(names)), np.zeros(len(names))
+    samples: list[list[Floats]] = [[] for _ in names]
+    dice, count = np.random.default_rng(0), _SAMPLES // len(frames)
     for pixels in _inputs(spec, frames, geometry):
         activations = session.run(names, {INPUT: pixels})
         lows = np.minimum(lows, [activation.min() for activation in activations])
         highs = np.maximum(highs, [activation.max() for activation in activations])
-    return {name: (float(low), float(high)) for name, low, high in zip(names, lows, highs, strict=True)}
+        for kept, activation in zip(samples, activations, strict=True):
+            kept.append(activation.ravel()[dice.integers(activation.size, size=min(count, activation.size))])
+    trimmed = [np.quantile(np.concatenate(kept), [_RARE, 1 - _RARE]) for kept in samples]
+    return [
+        {name: (float(low), float(high)) for name, (low, high) in zip(names, bounds, strict=True)}
+        for bounds in (list(zip(lows, highs, strict=True)), trimmed)
+    ]
 
 
 def _inputs(spec: ModelSpec, frames: list[Frame], geometry: Geometry) -> Iterator[Pixels]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from edgeface.spec import PRECISIONS
+from edgeface.suppression import METHODS
 
 from .api import export
 
@@ -23,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--calibrate", metavar="PICTURES", help="a folder of pictures or a video, for INT8")
     parser.add_argument("--size", type=int, help="the model's default long side")
     parser.add_argument("--threshold", type=float, help="the model's default threshold")
+    parser.add_argument("--nms", choices=METHODS, help="the model's default NMS method")
 
 
 def run(options: argparse.Namespace) -> int:
-    settings = {name: getattr(options, name) for name in ("precision", "calibrate", "size", "threshold")}
+    settings = {name: getattr(options, name) for name in ("precision", "calibrate", "size", "threshold", "nms")}
     export(options.source, options.out, **settings)
     return 0

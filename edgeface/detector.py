@@ -38,7 +38,7 @@ class Detector:
         precision: "fp32", "fp16", "int8", or "auto": FP16 on a GPU, the model's own choice on a CPU.
         size: Long side of the network's input; the model's own (640 for "face") by default.
         threshold: Lowest score to report; the model's own by default.
-        nms: "linear", "gaussian", "blend", "hard", or an `NMS` with its parameters.
+        nms: "linear", "gaussian", "blend", "hard", or an `NMS` with its parameters; the model's own by default.
         threads: CPU threads for the network; up to four by default.
         batch: Most frames that `detect_batch` gives a GPU at once; 1 by default.
         frame_size: The camera's (width, height), for an engine of one fixed shape.
@@ -54,7 +54,7 @@ class Detector:
         precision: str = "auto",
         size: int | None = None,
         threshold: float | None = None,
-        nms: str | NMS = "linear",
+        nms: str | NMS | None = None,
         threads: int | None = None,
         *,
         batch: int | None = None,
@@ -65,11 +65,12 @@ class Detector:
     ) -> None:
         if threshold is not None:
             require_fraction("threshold", threshold)
-        self.nms = nms if isinstance(nms, NMS) else NMS(nms)
+        chosen = nms if nms is None or isinstance(nms, NMS) else NMS(nms)
         transfer, cache = Transfer(memory, resize), Cache(cache_dir)
         self.runner = open_backend(model, backend, precision, size, batch, frame_size, threads, cache, transfer)
         """The backend itself, for measuring its stages. Only `detect` and its kin are safe between threads."""
         self.spec = self.runner.spec
+        self.nms = chosen or NMS(self.spec.nms)
         self.threshold = self.spec.threshold if threshold is None else float(threshold)
         self._lock = threading.Lock()
         # Also runs if the detector is dropped, and at exit, while CUDA is still up.

@@ -8,9 +8,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .errors import ModelError, OptionError, require_choice, require_fraction, require_whole
+from .suppression import METHODS
 
 FORMAT = 2
 """The newest that this release reads. A file is written in the oldest that can hold it."""
+_SINCE_FORMAT_2 = ("windows", "nms")
 METADATA_KEY = "edgeface"
 OPSET = 17
 INPUT = "frames"
@@ -97,18 +99,20 @@ class ModelSpec:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Calibrated (low, high) of each activation, for INT8."""
     windows: Windows | None = None
+    nms: str = "linear"
+    """The default method. This one leaves the fewest duplicates where a model's boxes scatter."""
 
     def __post_init__(self) -> None:
         require_fraction("threshold", self.threshold)
         require_whole("size", self.size, 1, MAX_SIZE)
+        require_choice("the NMS method", self.nms, METHODS)
         require_choice("precision", self.precision, PRECISIONS)
         require_choice("cpu_precision", self.cpu_precision, PRECISIONS)
 
     def to_json(self) -> str:
-        fields = asdict(self)
-        if self.windows is None:
-            del fields["windows"]
-        return json.dumps({"format": 1 if self.windows is None else 2, **fields})
+        unused = [name for name in _SINCE_FORMAT_2 if getattr(self, name) == getattr(ModelSpec, name)]
+        fields = {name: value for name, value in asdict(self).items() if name not in unused}
+        return json.dumps({"format": 1 if len(unused) == len(_SINCE_FORMAT_2) else 2, **fields})
 
     @classmethod
     def from_json(cls, text: str, source: object) -> ModelSpec:

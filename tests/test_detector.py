@@ -1,6 +1,7 @@
 import io
 import itertools
 import json
+import platform
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,9 @@ from edgeface.model import BUNDLED
 from edgeface.spec import GATE_SHAPE, ModelSpec, Windows
 from edgeface.windows.scanner import LAYOUT, ROW, Scanner
 
+# In pixels: OpenCV for Arm rounds differently when it resizes four channels.
+FOUR_CHANNELS = 2 if platform.machine() == "aarch64" else 0
+
 
 def encoded(picture, format, **options):
     file = io.BytesIO()
@@ -40,7 +44,7 @@ def test_describes_the_face(detector, photo):
 
 
 def test_defaults(detector):
-    assert (detector.backend, detector.precision, detector.size, detector.nms.method) == ("cpu", "int8", 640, "linear")
+    assert (detector.backend, detector.precision, detector.size, detector.nms.method) == ("cpu", "int8", 640, "blend")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
@@ -70,13 +74,13 @@ def test_each_precision_and_nms(precision, nms, photo):
     ],
 )
 def test_other_forms_of_a_picture_give_the_same_result(detector, photo, form):
-    assert_same(detector.detect(form(photo)), detector.detect(photo))
+    assert_same(detector.detect(form(photo)), detector.detect(photo), FOUR_CHANNELS)
 
 
 def test_channel_order(detector, photo):
     expected = detector.detect(photo)
     assert_same(detector.detect(photo[..., ::-1], color="rgb"), expected)
-    assert_same(detector.detect(cv2.cvtColor(photo, cv2.COLOR_BGR2RGBA), color="rgb"), expected)
+    assert_same(detector.detect(cv2.cvtColor(photo, cv2.COLOR_BGR2RGBA), color="rgb"), expected, FOUR_CHANNELS)
     assert_same(detector.detect(SAMPLE_PHOTO, color="rgb"), expected)  # a file knows its own order
     grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)
     assert_finds_the_face(detector.detect(grey))

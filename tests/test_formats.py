@@ -9,7 +9,7 @@ from support import ROOT
 from edgeface import SAMPLE_PHOTO, Detector
 from edgeface.spec import FORMAT
 
-FOLDERS = pytest.mark.parametrize("folder", [ROOT / "tests/formats" / str(n) for n in range(1, FORMAT + 1)], ids=str)
+NAMES = [*map(str, range(1, FORMAT + 1))]
 
 
 def assert_detects_as_it_did(model, folder):
@@ -18,14 +18,17 @@ def assert_detects_as_it_did(model, folder):
         np.testing.assert_allclose(found[name], value, rtol=2e-3, atol=2e-4)
 
 
-@FOLDERS
-def test_model_files(folder):
+@pytest.mark.parametrize("name", NAMES)
+def test_model_files(name):
+    folder = ROOT / "tests/formats" / name
+    assert Detector(folder / "model.onnx").nms.method == "linear"
     assert_detects_as_it_did(folder / "model.onnx", folder)
     assert Detector(folder / "model.onnx", precision="int8", threshold=0).detect(SAMPLE_PHOTO)
 
 
-@FOLDERS
-def test_checkpoints(folder, tmp_path):
+@pytest.mark.parametrize("name", [*NAMES, "2-retinaface", "2-unitbox"])
+def test_checkpoints(name, tmp_path):
+    folder = ROOT / "tests/formats" / name
     pytest.importorskip("torch")
     from edgeface.converters import export
 

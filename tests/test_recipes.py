@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import write_labelled_set
+from support import ROOT, write_labelled_set
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
@@ -22,6 +22,7 @@ from edgeface.graphs import derive
 from edgeface.model import Model
 from edgeface.training.backbone import Backbone
 from edgeface.training.boxes import decode_boxes, encode_boxes
+from edgeface.training.checkpoint import Checkpoint
 from edgeface.training.methods import LOSSES, build_network
 from edgeface.training.optimizer import Muon, Sgd
 from edgeface.training.recipes import RECIPES
@@ -153,11 +154,33 @@ def test_it_trains_exports_detects_and_builds(cli, tmp_path, photo, name, label,
         assert len(build_plan(library, derive(opened, precision, "tensorrt"), precision, opened.geometry())) > 100_000
 
 
+def test_attention_can_be_added_to_a_trained_network(cli, tmp_path, photo):
+    start, data = ROOT / "tests/formats/2-retinaface/model.safetensors", write_labelled_set(tmp_path / "data", photo)
+    options = ("--data", data, "--crop", 64, "--batch", 2, "--epochs", 0.1, "--rate", 1e-9)
+    for attention in ("none", "self"):
+        out = tmp_path / attention
+        assert (
+            cli("train", "retinaface-mask", "--start", start, "--attention", attention, "--out", out, *options)[0] == 0
+        )
+        before, start = Checkpoint.read(start), out / "model.safetensors"
+    after = Checkpoint.read(start)
+    assert (before.architecture.attention, after.architecture.attention) == ((), ("self",))
+    kept = dict(before.network.named_parameters())
+    torch.testing.assert_close({name: after.network.get_parameter(name) for name in kept}, kept, atol=1e-5, rtol=0)
+
+
+def test_a_checkpoint_that_is_not_the_runs_own_is_not_overwritten(cli, tmp_path, photo):
+    (tmp_path / "model.safetensors").write_text("mine")
+    status, _, errors = cli("train", "face", "--data", write_labelled_set(tmp_path / "data", photo), "--out", tmp_path)
+    assert status == 1 and "would overwrite" in errors and (tmp_path / "model.safetensors").read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (("face", "--attention", "self"), "does not apply"),
         (("person", "--start", "face"), "not trained by a recipe like person"),
+        (("person", "--start", ROOT / "tests/formats/2/model.safetensors"), "is a DSAEN checkpoint"),
         (("face-finetune", "--width", 64), "leave out --backbone"),
         (("retinaface-mask", "--crop", 96), "multiple of 64"),
         (("unitbox", "--backbone", "nonesuch"), "timm has no model"),

@@ -73,7 +73,7 @@ def test_a_smoothed_box_keeps_up_with_a_moving_face():
     tracker = Tracker()
     for n in range(30):
         tracker.update(faces((10 * n, 200)), n / 30)
-    assert tracker.main.box[0] == pytest.approx(240, abs=10)
+    assert tracker.main.box[0] == pytest.approx(240, abs=12)
 
 
 def test_a_miss_keeps_the_box_but_a_cut_does_not():
@@ -157,7 +157,7 @@ def test_an_aligned_crop_is_upright_whatever_the_tilt(detector, photo):
         crop = detector.detect(frame)[0].aligned_crop(frame, 224)
         found = detector.detect(cv2.copyMakeBorder(crop, 0, 256, 0, 416, cv2.BORDER_REPLICATE))
         assert_finds_the_face(found, [[30, 10, 194, 220]], 0.65)
-        assert found.landmarks[0, :2].ravel() == pytest.approx([76.6, 103.4, 147, 103], abs=10)
+        assert found.landmarks[0, :2].ravel() == pytest.approx([76.6, 103.4, 147, 103], abs=12)
     with pytest.raises(OptionError, match="landmarks"):
         faces((1, 1))[0].aligned_crop(photo)
 

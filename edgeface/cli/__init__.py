@@ -14,7 +14,7 @@ from .. import __version__
 from ..errors import EdgefaceError, explain, explained_imports, redact
 
 _COMMANDS = {
-    "detect": ("edgeface.cli.detect", "find faces in pictures, videos, cameras and streams"),
+    "detect": ("edgeface.cli.detect", "find faces or people in pictures, videos, cameras and streams"),
     "export": ("edgeface.converters.cli", "turn a checkpoint or a rival's weights into a model file"),
     "build": ("edgeface.cli.build", "build a TensorRT engine, into a file or the cache"),
     "bench": ("edgeface.cli.bench", "measure latency from frame to boxes on this machine"),
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
-    parser = _Parser(prog="edgeface", description="Faces, landmarks and masks in camera frames.")
+    parser = _Parser(prog="edgeface", description="Faces, masks and people in camera frames.")
     parser.add_argument("--version", action="version", version=f"edgeface {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in _COMMANDS.items():

@@ -9,7 +9,7 @@ from ..backends.base import MEMORIES, RESIZERS, Transfer
 from ..backends.choice import BACKENDS
 from ..detector import Detector
 from ..spec import PRECISIONS
-from ..suppression import METHODS, NMS
+from ..suppression import METHODS
 
 
 def frame_size(text: str) -> tuple[int, int]:
@@ -31,7 +31,7 @@ def add_detector_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS, default="auto")
     parser.add_argument("--precision", choices=("auto", *PRECISIONS), default="auto")
     parser.add_argument("--threshold", type=float, help="lowest score to report (default: the model's own)")
-    parser.add_argument("--nms", choices=METHODS, default=NMS.method, help="default: %(default)s")
+    parser.add_argument("--nms", choices=METHODS, help="default: the model's own")
     parser.add_argument("--threads", type=int, help="CPU threads (default: up to four)")
     parser.add_argument(
         "--memory", choices=MEMORIES, default=Transfer.memory, help="how a GPU gets frames (default: %(default)s)"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import OptionError, require_whole
 from ..evaluation.classes import MEANINGS, parse_classes
+from ..spec import MAX_SIZE
 from ..training import dsaen
 from ..training.checkpoint import Checkpoint
 from ..training.methods import build_network
@@ -21,8 +22,20 @@ from ..training.store import Store
 from ..training.trainer import Run, Trainer
 
 _ATTENTION = {"none": (), "pyramid": ("pyramid",), "self": ("self",), "both": ("pyramid", "self")}
-_RECIPE_OPTIONS = ("start", "epochs", "batch", "crop", "rate", "optimizer", "decay", "loss", "frozen")
-_NETWORK_OPTIONS = ("backbone", "width", "attention")
+_RECIPE_OPTIONS = (
+    "start",
+    "epochs",
+    "batch",
+    "crop",
+    "rate",
+    "optimizer",
+    "decay",
+    "loss",
+    "frozen",
+    "backbone_share",
+    "size",
+)
+_NETWORK_OPTIONS = ("backbone", "width")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--prepared", type=Path, help="where decoded photos are kept (default: in the run's folder)")
     network = parser.add_argument_group("the network")
     network.add_argument("--backbone", help="a timm model, whose ImageNet weights are downloaded")
+    network.add_argument("--backbone-share", type=_positive, help="its learning rate, as a share of --rate")
+    network.add_argument("--size", type=int, help="the long side at which the model will detect")
     network.add_argument("--width", type=int, help="channels in the pyramid")
     network.add_argument("--attention", choices=_ATTENTION, help="for retinaface-mask (default: both)")
     network.add_argument("--loss", choices=("iou", "l2"), help="for unitbox's boxes (default: iou)")
@@ -78,7 +93,7 @@ def _train_network(options: argparse.Namespace, mix: list[Ingredient], origin: s
 
 
 def _train_windows(options: argparse.Namespace, mix: list[Ingredient], origin: str) -> Path:
-    unused = {*_RECIPE_OPTIONS, *_NETWORK_OPTIONS, "teacher", "prepared"} - {"epochs"}
+    unused = {*_RECIPE_OPTIONS, *_NETWORK_OPTIONS, "attention", "teacher", "prepared"} - {"epochs"}
     if any(getattr(options, name) is not None for name in unused) or "WORLD_SIZE" in os.environ:
         raise OptionError("dsaen trains in one process, and takes only data, a budget and a seed; leave out the rest")
     return dsaen.train(
@@ -89,12 +104,14 @@ def _train_windows(options: argparse.Namespace, mix: list[Ingredient], origin: s
 def _recipe(options: argparse.Namespace) -> Recipe:
     """The named recipe with the options' changes. What is wrong is refused now, not after preparing the photos."""
     given = {name: value for name in _RECIPE_OPTIONS if (value := getattr(options, name)) is not None}
-    recipe = replace(RECIPES[options.recipe], **given)
+    recipe = replace(RECIPES[options.recipe], **given, attention=_ATTENTION.get(options.attention))
     network = recipe.architecture
     for name, method in (("attention", "retinaface"), ("loss", "unitbox")):
         if getattr(options, name) and network.method != method:
             raise OptionError(f"--{name} does not apply to {options.recipe}; leave it out")
     require_whole("--batch", recipe.batch, 2, 4096)
+    if recipe.size is not None:
+        require_whole("--size", recipe.size, 64, MAX_SIZE)
     multiple = max(recipe.spec.layout.alignment, 32)
     if recipe.crop not in range(64, 2049, multiple):
         raise OptionError(f"--crop must be a multiple of {multiple} from 64 to 2048; got {recipe.crop}")
@@ -104,7 +121,7 @@ def _recipe(options: argparse.Namespace) -> Recipe:
         if (start.spec.task, start.architecture.method) != (recipe.spec.task, network.method):
             raise OptionError(f"{recipe.start} was not trained by a recipe like {options.recipe}; give one that was")
         if any(getattr(options, name) is not None for name in _NETWORK_OPTIONS):
-            raise OptionError(f"the network is that of {recipe.start}; leave out --backbone, --width and --attention")
+            raise OptionError(f"the network is that of {recipe.start}; leave out --backbone and --width")
         return recipe
 
     if options.backbone not in (None, network.backbone):
@@ -114,8 +131,6 @@ def _recipe(options: argparse.Namespace) -> Recipe:
         if options.width not in range(8, 1025, 4):
             raise OptionError(f"--width must be a multiple of 4 from 8 to 1024; got {options.width}")
         network = replace(network, pyramid=(options.width,) * len(network.pyramid))
-    if options.attention:
-        network = replace(network, attention=_ATTENTION[options.attention])
     build_network(network, recipe.spec.layout)
     return replace(recipe, architecture=network)
 

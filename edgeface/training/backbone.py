@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,7 @@ class Backbone(nn.Module):
         if not timm.is_model(name) or ":" in name:
             raise OptionError(f"timm has no model {name!r}; give a name such as resnet18.a1_in1k")
         try:
-            self.body: Any = timm.create_model(name, pretrained=pretrained, features_only=True)
+            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
         except Exception as error:  # the hub's client raises many kinds
             raise ModelError(
                 f"cannot make a backbone of {name} ({error}); check the name, and that its weights can be downloaded"
@@ -40,7 +40,8 @@ class Backbone(nn.Module):
                 self.body.set_submodule(part, _StridedDepthwise(module))
 
         first = next(module for module in self.body.modules() if isinstance(module, nn.Conv2d))
-        _take_pixels(first, self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"])
+        settings = cast(dict[str, Any], self.body.pretrained_cfg)
+        _take_pixels(first, settings["mean"], settings["std"])
 
         with torch.no_grad():
             maps = self.body.eval()(torch.zeros(1, 3, _PROBE, _PROBE))

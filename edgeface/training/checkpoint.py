@@ -55,6 +55,8 @@ class Checkpoint:
         if METADATA_KEY not in metadata:
             raise ModelError(f"{path} is not a checkpoint from `edgeface train`; give the run's model.safetensors")
         spec = ModelSpec.from_json(metadata[METADATA_KEY], path)
+        if spec.windows is not None:
+            raise ModelError(f"{path} is a DSAEN checkpoint, which no other recipe can start from; give a network's")
         try:
             training = json.loads(metadata["training"])
             fields: dict[str, Any] = training["architecture"]

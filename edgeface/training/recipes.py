@@ -28,10 +28,13 @@ _RETINAFACE_LAYOUT = Layout(
 @dataclass(frozen=True)
 class Recipe:
     summary: str
-    spec: ModelSpec = ModelSpec(_FACE_LAYOUT)  # noqa: RUF009 (never changed)
+    spec: ModelSpec = ModelSpec(_FACE_LAYOUT, nms="blend")  # noqa: RUF009 (never changed)
     architecture: Architecture = Architecture()  # noqa: RUF009
     start: str | None = None
     """A checkpoint to start from, whose network and anchors then apply."""
+    attention: tuple[str, ...] | None = None
+    size: int | None = None
+    """Both replace the architecture's and the spec's, or the checkpoint's."""
     epochs: float = 100
     crop: int = 320
     batch: int = 16
@@ -51,7 +54,7 @@ class Recipe:
 _FACE = Recipe("the bundled network, from scratch, so that the weights owe nothing to research data")
 _PERSON = Recipe(
     "the bundled network for people, from a backbone that was trained on ImageNet",
-    ModelSpec(_PERSON_LAYOUT, task="person", size=416),
+    ModelSpec(_PERSON_LAYOUT, task="person", threshold=0.45, size=416, nms="blend"),
     # The last blocks would take the model file over 4 MB.
     Architecture(
         pyramid=(48, 64, 64),
@@ -65,7 +68,7 @@ _PERSON = Recipe(
 )
 _RETINAFACE = Recipe(
     "RetinaFace with attention, for mask wearing, as in its paper",
-    ModelSpec(_RETINAFACE_LAYOUT),
+    ModelSpec(_RETINAFACE_LAYOUT, nms="blend"),
     Architecture(pyramid=(256,), backbone="resnet50.a1_in1k", method="retinaface", attention=("pyramid", "self")),
     epochs=60,
     crop=640,

@@ -35,6 +35,7 @@ from .store import Store
 from .validation import validate
 
 _VALIDATIONS = 8
+_VALIDATION_SHARE = 0.05  # of the time; a slow network is scored less often
 _MOST_WORKERS = 16  # for each GPU
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -84,6 +85,8 @@ class Trainer:
             with filelock.FileLock(self._run.folder / f".rank-{self._rank}.lock", timeout=0):
                 if self._state_file.exists():
                     self._resume()
+                elif self._rank == 0:
+                    self._begin()
                 self._loop(self._runnable())
         except filelock.Timeout as error:
             raise OptionError(
@@ -93,6 +96,14 @@ class Trainer:
             if distributed.is_initialized():
                 distributed.destroy_process_group()
         return self._run.folder / "model.safetensors"
+
+    def _begin(self) -> None:
+        """The state comes first, so a checkpoint without one is never this run's own."""
+        if (self._run.folder / "model.safetensors").exists():
+            raise OptionError(
+                f"{self._run.folder} holds a checkpoint that this run would overwrite; choose another --out"
+            )
+        self._write_state()
 
     def _runnable(self) -> nn.Module:
         if platform.libc_ver()[0] == "glibc":  # or each step's activations are unmapped and faulted in again
@@ -116,6 +127,7 @@ class Trainer:
             disable=self._rank > 0 or None,
         )
         clock = saved = time.monotonic()
+        validating = 0.0
         for crops, targets, owners in self._batches():
             if self._done() >= 1:
                 break
@@ -126,7 +138,8 @@ class Trainer:
             now = time.monotonic()
             progress.seconds, clock = self._shared(progress.seconds + (now - clock if progress.step > 1 else 0)), now
             bar.update(min(self._done(), 1) - bar.n)
-            due = int(min(self._done(), 1) * _VALIDATIONS) > progress.validations or self._done() >= 1
+            due = int(min(self._done(), 1) * _VALIDATIONS) > progress.validations
+            due = (due and validating <= _VALIDATION_SHARE * progress.seconds) or self._done() >= 1
             if self._rank == 0 and (due or now - saved > self._run.save_every):
                 row = {"samples": progress.samples, "seconds": round(progress.seconds, 1)}
                 row.update({name: torch.stack(values).mean().item() for name, values in losses.items()})
@@ -134,6 +147,7 @@ class Trainer:
                 self._save(row, with_validation=due)
                 bar.write("  ".join(f"{name} {value:.7g}" for name, value in progress.history[-1].items()))
                 saved = time.monotonic()
+                validating += due * (saved - now)
         bar.close()
 
     def _batches(self) -> Iterator[list[Tensor]]:
@@ -192,6 +206,9 @@ class Trainer:
         checkpoint = Checkpoint(self._average, start.architecture, replace(start.spec, origin=origin), *totals)
         checkpoint.write(self._run.folder / "model.safetensors")
         write_curves(progress.history, self._run.folder)
+        self._write_state()
+
+    def _write_state(self) -> None:
         parts = {
             "network": self._network.state_dict(),
             "average": self._average.state_dict(),
@@ -201,12 +218,15 @@ class Trainer:
         write_tensors(
             self._state_file,
             tensors,
-            {"settings": json.dumps(self._settings), "progress": json.dumps(asdict(progress))},
+            {"settings": json.dumps(self._settings), "progress": json.dumps(asdict(self._progress))},
         )
 
     def _resume(self) -> None:
         tensors, metadata = read_tensors(self._state_file)
         saved = json.loads(metadata["settings"])
+        progress = _Progress(**json.loads(metadata["progress"]))
+        if not progress.step:  # nothing to keep, so the settings are free to change
+            return
         if changed := [name for name, value in saved.items() if not _agrees(value, self._settings.get(name))]:
             raise OptionError(
                 f"{self._run.folder} holds a run with another {' and '.join(changed)}; "
@@ -219,14 +239,22 @@ class Trainer:
         self._network.load_state_dict(parts["network"])
         self._average.load_state_dict(parts["average"])
         self._optimizer.restore(parts["optimizer"])
-        self._progress = _Progress(**json.loads(metadata["progress"]))
+        self._progress = progress
 
 
 def _starting_point(recipe: Recipe) -> Checkpoint:
     if recipe.start is not None:
-        return Checkpoint.read(recipe.start)
-    network = build_network(recipe.architecture, recipe.spec.layout, pretrained=True)
-    return Checkpoint(network, recipe.architecture, recipe.spec)
+        start = Checkpoint.read(recipe.start)
+    else:
+        start = Checkpoint(
+            build_network(recipe.architecture, recipe.spec.layout, True), recipe.architecture, recipe.spec
+        )
+    if recipe.attention not in (None, start.architecture.attention):
+        architecture = replace(start.architecture, attention=recipe.attention or ())
+        network = build_network(architecture, start.spec.layout)
+        network.load_state_dict(start.network.state_dict(), strict=False)
+        start = replace(start, network=network, architecture=architecture)
+    return replace(start, spec=replace(start.spec, size=recipe.size or start.spec.size))
 
 
 def _freeze(network: nn.Module, recipe: Recipe) -> None:

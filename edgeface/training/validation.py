@@ -31,7 +31,7 @@ def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[st
         placement = geometry.place(frame.height, frame.width)
         with mixed_precision(device):
             predictions = network(torch.tensor(frame.fitted(placement), dtype=torch.float32, device=device))
-        found = NMS().suppress(
+        found = NMS(spec.nms).suppress(
             decode(predictions[0].cpu().numpy(), spec.layout, placement, _SCORE_FLOOR), _SCORE_FLOOR
         )[0]
         counted = (targets[:, COUNTS] > 0) & (sides(targets) * placement.scaled[1] / frame.width >= _SMALLEST_TARGET)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
+
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +31,12 @@ class _Context(nn.Module):
         return torch.cat([first[:, : -self._quarter], second[:, : self._quarter], third], dim=1)
 
 
+def _head(width: int, attention: tuple[str, ...]) -> nn.Sequential:
+    """Its parts have names, so that weights carry over to a network with other attention."""
+    parts = {kind: ATTENTION[kind](width) for kind in attention}
+    return nn.Sequential(OrderedDict({**parts, "context": _Context(width)}))
+
+
 class RetinaFace(Network):
     def __init__(self, architecture: Architecture, layout: Layout, pretrained: bool = False) -> None:
         super().__init__(architecture, (4, 8, 16, 32), pretrained)
@@ -36,10 +44,7 @@ class RetinaFace(Network):
         self.laterals = nn.ModuleList(convolution(inputs, width, 1) for inputs in self.widths)
         self.merges = nn.ModuleList(convolution(width, width) for _ in self.widths[1:])
         self.coarsest = convolution(self.widths[-1], width, stride=2)
-        self.heads = nn.ModuleList(
-            nn.Sequential(*(ATTENTION[kind](width) for kind in architecture.attention), _Context(width))
-            for _ in layout.levels
-        )
+        self.heads = nn.ModuleList(_head(width, architecture.attention) for _ in layout.levels)
         self.outputs = nn.ModuleList(output_layer(width, layout.columns, len(level.sizes)) for level in layout.levels)
 
     def forward(self, pixels: Tensor) -> Tensor:
