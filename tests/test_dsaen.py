@@ -157,9 +157,9 @@ def test_real_engines_build(model, cli, tmp_path, precision):
     assert status == 0, errors
 
 
-def test_only_window_classifiers_are_written_as_format_2(model, tmp_path):
-    assert json.loads(Model.open("face").spec.to_json()).items() >= {("format", 1)}
-    assert "windows" not in Model.open("face").spec.to_json()
+def test_format_2_is_written_only_where_it_is_needed(model, tmp_path):
+    plain = json.loads(ModelSpec(Model.open("face").spec.layout).to_json())
+    assert plain["format"] == 1 and not {"windows", "nms"} & plain.keys()
     spec = export(model, tmp_path / "again.onnx", size=256, threshold=0.6).spec
     fields = json.loads(spec.to_json())
     assert fields["format"] == 2 and ModelSpec.from_json(spec.to_json(), "") == spec

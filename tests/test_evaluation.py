@@ -133,6 +133,11 @@ def test_the_bundled_model_on_samples_of_the_public_sets(cli, tmp_path, name, fi
     assert cv2.imread(str(tmp_path / "curves.png")).std() > 0 and cv2.imread(str(tmp_path / "worst.jpg")).any()
 
 
+def test_a_higher_floor_cuts_the_curve_short(cli):
+    low, high = (json.loads(cli("eval", shared("sample/wider-val"), "--json", "--floor", f)[1]) for f in (0.02, 0.5))
+    assert high["scores"]["AP hard"] < low["scores"]["AP hard"]
+
+
 def test_a_set_of_people_shows_false_faces(cli):
     data = shared("sample/voc07-test")
     assert "--classes" in cli("eval", data)[2]

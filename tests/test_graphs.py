@@ -30,6 +30,13 @@ def derived(precision, backend="tensorrt"):
     return model
 
 
+def fused_layers(model, folder):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "fused.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return Counter(node.op_type for node in onnx.load(folder / "fused.onnx").graph.node)
+
+
 def nodes(model, op_type):
     return [node for node in model.graph.node if node.op_type == op_type]
 
@@ -88,18 +95,25 @@ def test_this_processor_does_not_saturate_at_its_weight_limit():
     assert (sums == weight_limit()).all()  # 64 products of 255 and the limit, in steps of 64 x 255
 
 
-def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate_without_vnni(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["face", "person"])
+def test_the_cpus_int8_graph_fuses_wholly_and_cannot_saturate_without_vnni(name, tmp_path, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     monkeypatch.setattr("cv2.checkHardwareSupport", lambda feature: False)
-    model = derived("int8", "cpu")
+    model = onnx.load_from_string(derive(Model.open(name), "int8", "cpu"))
     weights = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer if len(tensor.dims) == 4]
     assert max(np.abs(kernel.astype(int)).max() for kernel in weights) * 255 * 2 < 2**15
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
-    onnxruntime.InferenceSession(model.SerializeToString(), options)
-    fused = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    fused = fused_layers(model, tmp_path)
     assert fused["QLinearConv"] == len(nodes(model, "Conv"))
     assert fused["QuantizeLinear"] == fused["Resize"] == 0
+
+
+def test_reading_a_layers_shape_does_not_keep_it_from_fusing(tmp_path):
+    model = onnx.load_from_string(MODEL.data)
+    inner = Topology(model.graph).after_relu(nodes(model, "Conv")[3].output[0])
+    model.graph.node.append(onnx.helper.make_node("Shape", [inner], ["shape"]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("shape", TensorProto.INT64, [4]))
+    quantize_for_cpu(model, MODEL.spec.ranges, 64)
+    assert fused_layers(model, tmp_path)["QLinearConv"] == len(nodes(model, "Conv"))
 
 
 def test_the_pointwise_stem_changes_no_prediction():

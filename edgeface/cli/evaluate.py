@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..evaluation.classes import parse_classes
 from ..evaluation.datasets import FORMS, read_dataset
-from ..evaluation.run import evaluate
+from ..evaluation.run import SCORE_FLOOR, evaluate
 from ..files import check_writable, write_atomically
 from .options import add_detector_options, make_detector
 
@@ -16,6 +16,7 @@ from .options import add_detector_options, make_detector
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help=f"a set's folder, in {FORMS} form")
     parser.add_argument("--classes", help="name=meaning pairs, such as 0=bare,1=masked or '*=background'")
+    parser.add_argument("--floor", type=float, default=SCORE_FLOOR, help="lowest score to use (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     parser.add_argument("--out", type=Path, help="a folder for scores.json and curves.png")
     parser.add_argument("--mistakes", type=Path, metavar="FILE.jpg", help="a contact sheet of the worst mistakes")
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
         check_writable(path)
     dataset = read_dataset(options.data)
     with make_detector(options) as detector:
-        evaluation = evaluate(detector, dataset, parse_classes(options.classes))
+        evaluation = evaluate(detector, dataset, parse_classes(options.classes), options.floor)
     scores = evaluation.scores
 
     settings = {

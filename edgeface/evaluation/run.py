@@ -9,6 +9,7 @@ from functools import cached_property
 from tqdm import tqdm
 
 from ..detector import Detector
+from ..errors import require_fraction
 from ..prefetch import prefetch
 from .datasets import Dataset
 from .protocols import Results, Scores, meanings_for, score
@@ -29,10 +30,13 @@ class Evaluation:
         return score(self.form, self.results, self.meanings, self.task, self.threshold)
 
 
-def evaluate(detector: Detector, dataset: Dataset, classes: Mapping[str, str]) -> Evaluation:
+def evaluate(
+    detector: Detector, dataset: Dataset, classes: Mapping[str, str], floor: float = SCORE_FLOOR
+) -> Evaluation:
+    require_fraction("the score floor", floor)
     task, threshold = detector.spec.task, detector.threshold
     meanings = meanings_for(dataset, classes, task)
-    detector.threshold = min(SCORE_FLOOR, threshold)
+    detector.threshold = min(floor, threshold)
     try:
         pending = prefetch(lambda picture: detector.detect(picture.path), dataset.pictures)
         bar = tqdm(pending, total=len(dataset.pictures), unit="picture", leave=False, disable=None)

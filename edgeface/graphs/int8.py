@@ -64,8 +64,12 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, weight_limit: int) 
     pixels = set(filter(topology.holds_pixels, topology.producer))
     grids.update(dict.fromkeys(pixels, (np.float32(1), np.uint8(0))))
     dequantized: dict[str, str] = {}
+    quantized: dict[str, str] = {}
     for node in topology.nodes:
         source = node.input[0] if node.input else ""
+        if node.op_type == "Shape" and source in quantized:
+            # A second reader of the float result would keep its layer from being fused.
+            node.input[0] = quantized[source]
         if node.output[0] in pixels or node.op_type == "Shape":
             # The frame is its own quantised form, so it is rearranged as bytes and never copied to float.
             if node.op_type == "Cast":
@@ -79,13 +83,14 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, weight_limit: int) 
         elif node.op_type in _KEEPS_RANGE and source in grids:
             grids[node.output[0]] = grids[source]
             if _doubles_by_repeating(node, topology):
-                doubled = _double(editor.quantize(source, *grids[source]), editor)
+                doubled = quantized[node.output[0]] = _double(editor.quantize(source, *grids[source]), editor)
                 dequantized[node.output[0]] = editor.dequantize(doubled, *grids[source])
                 continue
         node.input[:] = [dequantized.get(name, name) for name in node.input]
         editor.nodes.append(node)
         for name in filter(grids.__contains__, node.output):
-            dequantized[name] = editor.round_trip(name, *grids[name])
+            quantized[name] = editor.quantize(name, *grids[name])
+            dequantized[name] = editor.dequantize(quantized[name], *grids[name])
     editor.finish()
 
 

@@ -107,7 +107,7 @@ class PyramidNetwork(Network):
             if index + 1 < len(levels):
                 levels[index] = levels[index] + doubled(self.top_down[index](levels[index + 1]))
             levels[index] = self.heads[index](levels[index])
-        return predict(levels, self.outputs, self.outputs[0].out_features)  # type: ignore[arg-type]
+        return predict(levels, self.outputs, pixels.shape[0], self.outputs[0].out_features)  # type: ignore[arg-type]
 
 
 def doubled(features: Tensor) -> Tensor:
@@ -122,13 +122,13 @@ def output_layer(width: int, columns: int, anchors: int = 1) -> nn.Linear:
     return layer
 
 
-def predict(levels: Sequence[Tensor], outputs: Iterable[nn.Module], columns: int) -> Tensor:
+def predict(levels: Sequence[Tensor], outputs: Iterable[nn.Module], batch: int, columns: int) -> Tensor:
     """Each level through its output layer, as the rows that a `Layout` describes."""
     predictions = []
     with torch.autocast(levels[0].device.type, enabled=False):  # boxes need more digits than bf16 has
         for level, output in zip(levels, outputs, strict=True):
             cells = level.permute(0, 2, 3, 1).reshape(-1, cast(nn.Linear, output).in_features)
-            predictions.append(output(cells.float()).reshape(level.shape[0], -1, columns))
+            predictions.append(output(cells.float()).reshape(batch, -1, columns))
     return torch.cat(predictions, dim=1)
 
 

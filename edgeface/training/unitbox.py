@@ -31,7 +31,7 @@ class UnitBox(Network):
         for merge, level in zip(self.merges, reversed(levels), strict=True):
             # The input is padded only to the output's stride, so a doubled map may be a cell too large.
             fused = merge(level + doubled(fused)[:, :, : level.shape[2], : level.shape[3]])
-        rows = predict([fused], [self.output], self.output.out_features)
+        rows = predict([fused], [self.output], pixels.shape[0], self.output.out_features)
         return torch.cat([rows[..., :1], functional.softplus(rows[..., 1:])], dim=2)
 
 

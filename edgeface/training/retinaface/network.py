@@ -54,5 +54,8 @@ class RetinaFace(Network):
             levels[index] = self.merges[index](levels[index] + doubled(levels[index + 1]))
         levels.append(self.coarsest(maps[-1]))
         return predict(
-            [head(level) for head, level in zip(self.heads, levels, strict=True)], self.outputs, self._columns
+            [head(level) for head, level in zip(self.heads, levels, strict=True)],
+            self.outputs,
+            pixels.shape[0],
+            self._columns,
         )
