@@ -85,10 +85,10 @@ def _measure_ranges(
         highs = np.maximum(highs, [activation.max() for activation in activations])
         for kept, activation in zip(samples, activations, strict=True):
             kept.append(activation.ravel()[dice.integers(activation.size, size=min(count, activation.size))])
-    trimmed = [np.quantile(np.concatenate(kept), [_RARE, 1 - _RARE]) for kept in samples]
+    trimmed = np.array([np.quantile(np.concatenate(kept), [_RARE, 1 - _RARE]) for kept in samples])
     return [
         {name: (float(low), float(high)) for name, (low, high) in zip(names, bounds, strict=True)}
-        for bounds in (list(zip(lows, highs, strict=True)), trimmed)
+        for bounds in (np.column_stack([lows, highs]), trimmed)
     ]
 
 
