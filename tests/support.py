@@ -39,7 +39,9 @@ def assert_finds_the_face(found, box=FACE, least_iou=0.75):
 def assert_same(first, second, tolerance=0.0):
     assert len(first) == len(second)
     for name in ("boxes", "scores", "landmarks", "masked"):
-        np.testing.assert_allclose(getattr(first, name), getattr(second, name), rtol=0, atol=tolerance)
+        ours, theirs = getattr(first, name), getattr(second, name)
+        if ours is not None or theirs is not None:
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
 def start_python(code, *arguments, **environment):
