@@ -22,8 +22,8 @@ from edgeface.model import BUNDLED
 from edgeface.spec import GATE_SHAPE, ModelSpec, Windows
 from edgeface.windows.scanner import LAYOUT, ROW, Scanner
 
-# In pixels: OpenCV for Arm rounds differently when it resizes four channels.
-FOUR_CHANNELS = 2 if platform.machine() == "aarch64" else 0
+# In pixels: OpenCV for Arm rounds differently when it resizes one channel or four.
+OTHER_CHANNELS = 2 if platform.machine() == "aarch64" else 0
 
 
 def encoded(picture, format, **options):
@@ -74,19 +74,19 @@ def test_each_precision_and_nms(precision, nms, photo):
     ],
 )
 def test_other_forms_of_a_picture_give_the_same_result(detector, photo, form):
-    assert_same(detector.detect(form(photo)), detector.detect(photo), FOUR_CHANNELS)
+    assert_same(detector.detect(form(photo)), detector.detect(photo), OTHER_CHANNELS)
 
 
 def test_channel_order(detector, photo):
     expected = detector.detect(photo)
     assert_same(detector.detect(photo[..., ::-1], color="rgb"), expected)
-    assert_same(detector.detect(cv2.cvtColor(photo, cv2.COLOR_BGR2RGBA), color="rgb"), expected, FOUR_CHANNELS)
+    assert_same(detector.detect(cv2.cvtColor(photo, cv2.COLOR_BGR2RGBA), color="rgb"), expected, OTHER_CHANNELS)
     assert_same(detector.detect(SAMPLE_PHOTO, color="rgb"), expected)  # a file knows its own order
     grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)
     assert_finds_the_face(detector.detect(grey))
     for suffix in (".png", ".pgm", ".tiff"):  # an infrared camera's twelve bits
         assert_same(detector.detect(cv2.imencode(suffix, grey.astype(np.uint16) << 4)[1]), detector.detect(grey))
-    assert_same(detector.detect(grey[..., None]), detector.detect(np.dstack([grey] * 3)))
+    assert_same(detector.detect(grey[..., None]), detector.detect(np.dstack([grey] * 3)), OTHER_CHANNELS)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
