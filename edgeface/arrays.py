@@ -22,8 +22,13 @@ def sides(boxes: Floats) -> Floats:
     return np.sqrt(np.maximum(areas(boxes), 0))
 
 
+def shared_areas(first: Floats, second: Floats) -> Floats:
+    """(N, M) area of the intersection of N boxes and M boxes."""
+    extent = np.minimum(first[:, None, 2:4], second[:, 2:4]) - np.maximum(first[:, None, :2], second[:, :2])
+    return np.asarray(np.maximum(extent[..., 0], 0) * np.maximum(extent[..., 1], 0))
+
+
 def pairwise_iou(first: Floats, second: Floats) -> Floats:
     """(N, M) intersection over union of N boxes and M boxes."""
-    extent = np.minimum(first[:, None, 2:4], second[:, 2:4]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = np.maximum(extent[..., 0], 0) * np.maximum(extent[..., 1], 0)
+    shared = shared_areas(first, second)
     return np.asarray(shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-12), np.float32)

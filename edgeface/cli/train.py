@@ -13,6 +13,7 @@ from ..errors import OptionError, require_whole
 from ..evaluation.classes import MEANINGS, parse_classes
 from ..spec import MAX_SIZE
 from ..training import dsaen
+from ..training.augment import crop_multiple
 from ..training.checkpoint import Checkpoint
 from ..training.methods import build_network
 from ..training.mix import Ingredient, read_mix
@@ -112,7 +113,7 @@ def _recipe(options: argparse.Namespace) -> Recipe:
     require_whole("--batch", recipe.batch, 2, 4096)
     if recipe.size is not None:
         require_whole("--size", recipe.size, 64, MAX_SIZE)
-    multiple = max(recipe.spec.layout.alignment, 32)
+    multiple = crop_multiple(recipe.spec)
     if recipe.crop not in range(64, 2049, multiple):
         raise OptionError(f"--crop must be a multiple of {multiple} from 64 to 2048; got {recipe.crop}")
 

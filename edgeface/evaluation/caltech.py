@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import Flags, Floats, areas, pairwise_iou
+from ..arrays import Flags, Floats, areas, pairwise_iou, shared_areas
 from .datasets.pedestrians import REASONABLE_HEIGHT
 from .metrics import MIN_IOU, Tally
 
@@ -17,7 +17,7 @@ def add_picture(tally: Tally, boxes: Floats, scores: Floats, labels: Floats, cou
     tall = boxes[:, 3] - boxes[:, 1] >= REASONABLE_HEIGHT / _HEIGHT_MARGIN
     boxes, labels = _standardised(boxes[tall]), np.where(counted[:, None], _standardised(labels), labels)
     overlaps = pairwise_iou(boxes, labels)
-    covered = overlaps * (areas(boxes)[:, None] + areas(labels)) / (1 + overlaps) / areas(boxes)[:, None]
+    covered = shared_areas(boxes, labels) / areas(boxes)[:, None]
     pairs, free = np.zeros_like(overlaps), counted.copy()
     for row in np.flatnonzero(covered.max(axis=1, initial=0) >= MIN_IOU):
         if (options := overlaps[row] * free).max() >= MIN_IOU:

@@ -42,6 +42,11 @@ class Views:
     """The chance that a photo without targets is used when it is drawn."""
 
 
+def crop_multiple(spec: ModelSpec) -> int:
+    """Every network goes down to stride 32, even if its anchors do not."""
+    return max(spec.layout.alignment, 32)
+
+
 class Batches:
     """Batch `step` depends on nothing but the seed, the step and the rank, so a resumed run sees the same ones."""
 
@@ -49,7 +54,7 @@ class Batches:
         self, store: Store, crop: int, batch: int, spec: ModelSpec, seed: int, rank: int, views: Views
     ) -> None:
         self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, spec.size, (seed, rank)
-        multiple = max(spec.layout.alignment, 32)
+        multiple = crop_multiple(spec)
         self._views, self._wide = views, round(crop * views.wide / multiple) * multiple
         self._noise = np.random.default_rng(seed).normal(size=(2 * self._wide, 2 * self._wide, 3)).astype(np.float32)
 

@@ -16,7 +16,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import cv2
-import filelock
 import torch
 from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
@@ -31,6 +30,7 @@ from .methods import LOSSES, build_network
 from .network import mixed_precision
 from .optimizer import OPTIMIZERS
 from .recipes import Recipe
+from .run_folder import claimed, require_same_run
 from .store import Store
 from .validation import validate
 
@@ -80,18 +80,13 @@ class Trainer:
 
     def train(self) -> Path:
         """Train to the end of the budget, from the last save if there is one. Gives the checkpoint's path."""
-        self._run.folder.mkdir(parents=True, exist_ok=True)
         try:
-            with filelock.FileLock(self._run.folder / f".rank-{self._rank}.lock", timeout=0):
+            with claimed(self._run.folder, self._rank):
                 if self._state_file.exists():
                     self._resume()
                 elif self._rank == 0:
                     self._begin()
                 self._loop(self._runnable())
-        except filelock.Timeout as error:
-            raise OptionError(
-                f"another run is using {self._run.folder}; wait for it, or choose another --out"
-            ) from error
         finally:
             if distributed.is_initialized():
                 distributed.destroy_process_group()
@@ -227,11 +222,8 @@ class Trainer:
         progress = _Progress(**json.loads(metadata["progress"]))
         if not progress.step:  # nothing to keep, so the settings are free to change
             return
-        if changed := [name for name, value in saved.items() if not _agrees(value, self._settings.get(name))]:
-            raise OptionError(
-                f"{self._run.folder} holds a run with another {' and '.join(changed)}; "
-                "repeat its command to resume it, or choose another --out"
-            )
+        changed = [name for name, value in saved.items() if not _agrees(value, self._settings.get(name))]
+        require_same_run(self._run.folder, changed)
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from ...errors import OptionError
 from ...files import write_atomically
 from ..checkpoint import read_tensors, write_tensors
+from ..run_folder import require_same_run
 
 Tensors = dict[str, Tensor]
 
@@ -60,11 +61,7 @@ class Journal:
                 raise OptionError(f"{folder} holds another run's model; choose another --out")
             write_atomically(record, json.dumps(settings).encode())
         saved = json.loads(record.read_bytes())
-        if changed := [name for name, value in settings.items() if saved.get(name) != value]:
-            raise OptionError(
-                f"{folder} holds a run with another {' and '.join(changed)}; "
-                "repeat its command to resume it, or choose another --out"
-            )
+        require_same_run(folder, [name for name, value in settings.items() if saved.get(name) != value])
 
     def run(self, name: str, work: Callable[[Stage], Tensors]) -> Tensors:
         """The stage's result, from its file if there is one. Its seed is its own, so resuming changes nothing."""

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from ...arrays import Flags, Floats, Pixels, areas, pairwise_iou
+from ...arrays import Flags, Floats, Pixels, areas, pairwise_iou, shared_areas
 from ...evaluation.datasets import read_dataset
 from ...evaluation.protocols import meanings_for, sought
 from ...images import Frame
@@ -40,9 +40,7 @@ class Photo:
         """Any box where there is nobody. Among people, only boxes on one: the background often has unlabelled ones."""
         if not len(self.boxes):
             return np.ones(len(boxes), bool)
-        overlaps = pairwise_iou(boxes, self.boxes)
-        shared = overlaps / (1 + overlaps) * (areas(boxes)[:, None] + areas(self.boxes))
-        nested = shared > _NESTED * np.minimum(areas(boxes)[:, None], areas(self.boxes))
+        nested = shared_areas(boxes, self.boxes) > _NESTED * np.minimum(areas(boxes)[:, None], areas(self.boxes))
         return np.asarray(nested.any(axis=1) & ~nested[:, ~self.counted].any(axis=1))
 
     def is_negative(self, boxes: Floats) -> Flags:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import filelock
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from ...arrays import Floats, Pixels
-from ...errors import DataError, OptionError
+from ...errors import DataError
 from ...spec import ModelSpec, Windows
 from ...windows.scanner import LAYOUT
 from ..checkpoint import read_tensors
 from ..mix import Ingredient
+from ..run_folder import claimed
 from ..sheet_network import SheetNetwork
 from .autoencoder import EPOCHS, fine_tune, fit_head, pretrain
 from .classifier import WIDTHS, Classifier
@@ -56,19 +56,15 @@ def train(
     `epochs` counts the passes over the windows in each fine-tuning. `minutes` cuts the stages short to fit.
     """
     photos = read_photos(mix)
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(out / ".rank-0.lock", timeout=0):
-            epochs = EPOCHS if epochs is None else epochs
-            training, held_out = _split(photos, seed)
-            tqdm.write(f"{len(training)} photos to train on, {len(held_out)} held out")
-            journal = Journal(out, {"data": _fingerprint(photos), "number of epochs": epochs}, seed, _SHARES, minutes)
-            network, windows = _Run(journal, training, epochs).train()
-            spec = ModelSpec(LAYOUT, "person", size=_SIZE, origin=origin, windows=windows)
-            network.write(out / "model.safetensors", spec)
-            _report(journal.run("validation", partial(_validate, network, spec, held_out)))
-    except filelock.Timeout as error:
-        raise OptionError(f"another run is using {out}; wait for it, or choose another --out") from error
+    with claimed(out):
+        epochs = EPOCHS if epochs is None else epochs
+        training, held_out = _split(photos, seed)
+        tqdm.write(f"{len(training)} photos to train on, {len(held_out)} held out")
+        journal = Journal(out, {"data": _fingerprint(photos), "number of epochs": epochs}, seed, _SHARES, minutes)
+        network, windows = _Run(journal, training, epochs).train()
+        spec = ModelSpec(LAYOUT, "person", size=_SIZE, origin=origin, windows=windows)
+        network.write(out / "model.safetensors", spec)
+        _report(journal.run("validation", partial(_validate, network, spec, held_out)))
     return out / "model.safetensors"
 
 
