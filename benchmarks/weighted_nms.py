@@ -26,6 +26,7 @@ _TUNING_PICTURES = 600
 _CHOSEN = [*map(NMS, METHODS), NMS("linear", 0.8, 0.45), NMS("gaussian", 0.8, 0.45)]
 _GRID = [
     *(NMS(method, iou) for method in ("hard", "blend") for iou in (0.3, 0.4, 0.45, 0.5, 0.55, 0.6)),
+    *(NMS("blend", share=share) for share in (0, 0.25, 0.75)),
     *(NMS("linear", iou, overlap) for iou in (0.45, 0.6, 0.8) for overlap in (0.3, 0.4, 0.45, 0.5, 0.55)),
     *(NMS("gaussian", 0.8, overlap, sigma) for overlap in (0.3, 0.45) for sigma in (0.1, 0.25, 0.5)),
 ]
@@ -81,7 +82,9 @@ def main() -> None:
                 if nms == NMS(detector.spec.nms):
                     together.curves.update({f"{Path(model).stem}, {n}": curve for n, curve in scores.curves.items()})
             columns = {
-                "NMS": [f"{n.method}, iou {n.iou}, overlap {n.overlap}, sigma {n.sigma}" for n in settings],
+                "NMS": [
+                    f"{n.method}, iou {n.iou}, overlap {n.overlap}, sigma {n.sigma}, share {n.share}" for n in settings
+                ],
                 " / ".join(accuracies[0].figures): accuracies,
                 "At the threshold: recall / duplicates for 1,000 hits": thresholded,
             }

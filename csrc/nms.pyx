@@ -152,11 +152,11 @@ cdef int sweep(
 
 
 cdef int blend(
-    const float[:, ::1] table, vector[int]& rows, vector[int]& leaders, float[:, ::1] kept
+    const float[:, ::1] table, vector[int]& rows, vector[int]& leaders, float share, float[:, ::1] kept
 ) except -1 nogil:
-    """Move each kept row to the score-weighted mean of its cluster; its score stays."""
+    """Move each kept row to the score-weighted mean of its cluster's rows that have `share` of its score."""
     cdef int row, place, column
-    cdef float share
+    cdef float pull
     cdef vector[int] places
     cdef vector[double] weights
     places.resize(table.shape[0])
@@ -166,12 +166,14 @@ cdef int blend(
     for row in range(table.shape[0]):
         if leaders[row] < 0 or leaders[row] == row or table[row, SCORE] <= 0:
             continue
+        if table[row, SCORE] < share * table[leaders[row], SCORE]:
+            continue
         place = places[leaders[row]]
         weights[place] += table[row, SCORE]
-        share = table[row, SCORE] / weights[place]
+        pull = table[row, SCORE] / weights[place]
         for column in range(table.shape[1]):
             if column != SCORE:
-                kept[place, column] += share * (table[row, column] - kept[place, column])
+                kept[place, column] += pull * (table[row, column] - kept[place, column])
     return 0
 
 
@@ -187,7 +189,9 @@ def find_flaws(const float[:, ::1] table):
     return wild, negative, inverted
 
 
-def suppress(const float[:, ::1] table, int method, float iou, float overlap, float sigma, float min_score):
+def suppress(
+    const float[:, ::1] table, int method, float iou, float overlap, float sigma, float min_score, float share
+):
     """Take rows of (x1, y1, x2, y2, score, ...); give the kept rows, strongest first, and their indices."""
     cdef int row, place, column
     cdef vector[int] rows, leaders
@@ -218,5 +222,5 @@ def suppress(const float[:, ::1] table, int method, float iou, float overlap, fl
                 kept[place, column] = table[row, column]
             kept[place, SCORE] = scores[row]
         if method == BLEND:
-            blend(table, rows, leaders, kept)
+            blend(table, rows, leaders, share, kept)
     return kept_array, indices_array

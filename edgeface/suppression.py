@@ -32,7 +32,8 @@ class NMS:
     "linear" and "gaussian" first lower the score of each box that a stronger one overlaps by more than
     `overlap`, by 1 - IoU or exp(-IoU**2 / sigma), and drop those that fall under `min_score`. Every method
     then removes the boxes that a stronger one overlaps by more than `iou`. "blend" also moves each
-    kept box to the score-weighted mean of itself and the boxes that it removed.
+    kept box to the score-weighted mean of itself and the boxes that it removed, leaving out those with less
+    than `share` of its score: they are poorly placed, and a low threshold lets in many.
     """
 
     method: str = "linear"
@@ -40,10 +41,11 @@ class NMS:
     overlap: float = 0.3
     sigma: float = 0.5
     min_score: float = 0.0
+    share: float = 0.5
 
     def __post_init__(self) -> None:
         require_choice("the NMS method", self.method, METHODS)
-        for name in ("iou", "overlap", "min_score"):
+        for name in ("iou", "overlap", "min_score", "share"):
             require_fraction(name, getattr(self, name))
         if not isinstance(self.sigma, Real) or not self.sigma > 0:
             raise OptionError(f"sigma must be a positive number; got {self.sigma!r}")
@@ -55,8 +57,8 @@ class NMS:
 
     def suppress(self, table: Floats, threshold: float = 0.0) -> tuple[Floats, NDArray[np.intp]]:
         """The same for a table that is known to be sound; columns after the score travel with their box."""
-        floor = max(threshold, self.min_score)
-        return kernel.suppress(table, kernel.METHODS[self.method], self.iou, self.overlap, self.sigma, floor)
+        method, floor = kernel.METHODS[self.method], max(threshold, self.min_score)
+        return kernel.suppress(table, method, self.iou, self.overlap, self.sigma, floor, self.share)
 
 
 def _table(boxes: Floats, scores: Floats) -> Floats:

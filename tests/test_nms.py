@@ -28,9 +28,8 @@ def reference(table, nms):
         best, *rest = ordered
         cluster = [best, *(other for other in rest if overlaps[best, other] > np.float32(nms.iou))]
         ordered = [other for other in rest if other not in cluster]
-        row = (
-            np.average(table[cluster], axis=0, weights=scores[cluster]) if nms.method == "blend" else table[best].copy()
-        )
+        strong = [member for member in cluster if scores[member] >= np.float32(nms.share) * scores[best]]
+        row = np.average(table[strong], axis=0, weights=scores[strong]) if nms.method == "blend" else table[best].copy()
         row[4] = scores[best]
         rows.append(row)
         indices.append(best)
@@ -53,9 +52,8 @@ def test_matches_the_reference(method):
     for seed in range(100):
         rng = np.random.default_rng(seed)
         table = random_table(rng, 0 if seed % 10 else 500)  # the kernel sorts only past 256 boxes
-        nms = NMS(
-            method, min(rng.uniform(0, 1.2), 1), rng.uniform(0, 0.7), rng.uniform(0.1, 1), rng.choice([0, 0.2, 0.5])
-        )
+        iou, (min_score, share) = min(rng.uniform(0, 1.2), 1), rng.choice([0, 0.2, 0.5], 2)
+        nms = NMS(method, iou, rng.uniform(0, 0.7), rng.uniform(0.1, 1), min_score, share)
         before = table.copy()
         kept, indices = nms.suppress(table)
         expected, expected_indices = reference(table, nms)
@@ -81,9 +79,14 @@ def test_a_score_of_minus_zero_is_the_weakest():
 
 
 def test_blend_gives_the_weighted_mean():
-    kept = NMS("blend")([[0, 0, 10, 10], [2, 0, 12, 10]], [0.75, 0.25])
+    kept = NMS("blend", share=0)([[0, 0, 10, 10], [2, 0, 12, 10]], [0.75, 0.25])
     assert kept.boxes.tolist() == [[0.5, 0, 10.5, 10]]
     assert kept.scores.tolist() == [0.75]
+
+
+def test_weak_boxes_do_not_move_a_strong_one():
+    boxes, scores = [[0, 0, 10, 10], [3, 0, 13, 10], *[[0, 3, 10, 13]] * 20], [0.8, 0.4, *[0.39] * 20]
+    assert NMS("blend")(boxes, scores).boxes.tolist() == [[1, 0, 11, 10]]
 
 
 def test_takes_empty_strided_and_read_only_arrays():
@@ -109,7 +112,9 @@ def test_refuses_bad_arrays(boxes, scores, message):
         NMS()(boxes, scores)
 
 
-@pytest.mark.parametrize("settings", [{"method": "soft"}, {"iou": 45}, {"sigma": 0}, {"overlap": float("nan")}])
+@pytest.mark.parametrize(
+    "settings", [{"method": "soft"}, {"iou": 45}, {"sigma": 0}, {"share": 2}, {"overlap": float("nan")}]
+)
 def test_refuses_bad_parameters(settings):
     with pytest.raises(OptionError, match=next(iter(settings))):
         NMS(**settings)
