@@ -19,9 +19,10 @@ from edgeface.anchors import decode, make_anchors
 from edgeface.evaluation.datasets import Label, LabelledPicture
 from edgeface.geometry import Geometry
 from edgeface.training.augment import Batches, Views, transform_targets
-from edgeface.training.boxes import decode_boxes
+from edgeface.training.boxes import decode_boxes, encode_boxes
 from edgeface.training.checkpoint import Checkpoint
-from edgeface.training.loss import QualityLoss
+from edgeface.training.decoys import find_decoys
+from edgeface.training.loss import FaceLoss, QualityLoss
 from edgeface.training.mix import Ingredient
 from edgeface.training.network import PyramidNetwork
 from edgeface.training.optimizer import Muon
@@ -82,6 +83,72 @@ def test_labels_follow_the_pixels(tmp_path):
             assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(faces[0, :4], abs=3)
             checked += 1
     assert checked >= 5
+
+
+def write_yolo_set(folder, face_counts):
+    folder.mkdir()
+    for number, count in enumerate(face_counts):
+        seed = [len(folder.name), number]
+        cv2.imwrite(
+            str(folder / f"{number}.png"), np.random.default_rng(seed).integers(256, size=(64, 64, 3)).astype("u1")
+        )
+        (folder / f"{number}.txt").write_text("0 0.5 0.5 0.3 0.3\n" * count)
+    return folder
+
+
+@pytest.mark.parametrize("crowding", [0, 0.5, 1])
+def test_crowds_are_drawn_more_often_but_each_set_keeps_its_share(tmp_path, crowding):
+    sets = {"a": (3, [0, 1, 4, 16, 9]), "bb": (1, [1, 1, 25])}
+    mix = [
+        Ingredient(write_yolo_set(tmp_path / name, counts), share, classes={"0": "face"})
+        for name, (share, counts) in sets.items()
+    ]
+    store = Store(mix, None, tmp_path / "prepared")
+    drawn = np.bincount([store.draw(chance, crowding) for chance in np.linspace(0, 1, 2000)], minlength=8) / 2000
+    assert not drawn[store.held_out].any()
+    for number, share in enumerate((0.75, 0.25)):
+        photos = store.training[store.ingredients[store.training] == number]
+        weights = np.array([max(len(store.targets[photo]), 1) ** crowding for photo in photos])
+        np.testing.assert_allclose(drawn[photos], share * weights / weights.sum(), atol=2e-3)
+
+
+def test_decoys_are_the_false_hits_in_training_photos_without_labels(tmp_path, photo):
+    folder = write_labelled_set(tmp_path / "set", photo)
+    (folder / "negatives").mkdir()
+    for name, picture in {"poster": photo[:400], "mirrored": photo[:400, ::-1], "wall": photo[300:]}.items():
+        cv2.imwrite(str(folder / "negatives" / f"{name}.png"), picture)
+    store, start = Store([Ingredient(folder)], None, tmp_path / "prepared"), Checkpoint.read("face")
+    decoys = find_decoys(start.network.eval(), start.spec, store)
+    posters = {p for p in store.training if not len(store.targets[p]) and store.pixels(p).shape[0] > 300}
+    assert posters and posters <= set(decoys) <= set(store.training)
+    assert not any(len(store.targets[p]) for p in decoys)
+    with Detector() as detector:
+        for poster in posters:
+            np.testing.assert_allclose(decoys[poster][0, :4], detector.detect(store.pixels(poster)).boxes[0], atol=6)
+
+
+def test_views_of_a_decoy_show_it_as_background(tmp_path):
+    folder = write_yolo_set(tmp_path / "set", [1, 1, 1])
+    picture = np.zeros((500, 500, 3), np.uint8)
+    picture[20:50, 440:470] = 255
+    cv2.imwrite(str(folder / "spot.png"), picture)
+    store = Store([Ingredient(folder, classes={"0": "face"})], None, tmp_path / "prepared")
+    spot = next(number for number, table in enumerate(store.targets) if not len(table))
+    views = Views(single=1, wide=1, decoys=1, degraded=0)
+    decoys = {spot: np.float32([[440, 20, 470, 50, 0.6]])}
+    crops, targets, _ = Batches(store, 96, 50, RECIPE.spec, 0, 0, views, decoys)[0]
+    assert not len(targets)
+    assert np.mean([(crop == 255).any() for crop in crops]) > 0.8
+
+
+def test_a_plain_face_is_taught_to_every_cell_that_fits_it():
+    anchors, face = torch.tensor(make_anchors(LAYOUT, 256, 256)), torch.full((1, 16), torch.nan)
+    face[0, :5] = torch.tensor([60, 60, 200, 200, 1])
+    predictions = torch.zeros(1, len(anchors), 16)
+    predictions[0, :, 1:5] = encode_boxes(face[:, :4].expand(len(anchors), 4) + 0.5, anchors, LAYOUT)
+    predictions.requires_grad_()
+    FaceLoss(LAYOUT, torch.device("cpu"))(predictions, face, torch.arange(1), 256)["score"].backward()
+    assert (predictions.grad[0, :, 0] < 0).sum() == 17  # of 18, as their IoUs add up to a little less
 
 
 def test_mirroring_keeps_the_pictures_left_eye_first():

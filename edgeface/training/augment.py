@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -17,7 +18,7 @@ from .targets import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
 
 _MOST_ZOOM = 3.5
 _TRIES = 8  # to draw a photo that suits the view
-_SMALLEST_TARGET = 4  # pixels; smaller ones are neither targets nor background
+_SMALLEST_TARGET = 5  # pixels; smaller ones are neither targets nor background
 _LEAST_VISIBLE = 0.3
 _GREY = np.array([0.114, 0.587, 0.299])
 _INFRARED = np.array([0.05, 0.15, 0.8])  # skin is bright in the near infrared, most like the red channel
@@ -34,12 +35,20 @@ class Views:
     """The share of views near the scale at which the photo would be detected; the rest are zoomed to a target."""
     smallest: float = 9
     """The least side to which a target is zoomed, in pixels."""
+    zoom: float = _MOST_ZOOM
+    """The most that a photo is enlarged to size a target in a mosaic."""
     fill: float = 1.0
     """Scales the greatest; a tall target leaves a view sooner than a square one."""
     tilt: float = 32
     """Degrees."""
     empty: float = 1.0
     """The chance that a photo without targets is used when it is drawn."""
+    crowding: float = 0.0
+    """Within its set, a photo is drawn for a mosaic as often as its number of targets to this power."""
+    decoys: float = 0.0
+    """The share of views that show what the starting checkpoint wrongly took for a target."""
+    degraded: float = 1.0
+    """The share of views whose light and sharpness are changed."""
 
 
 def crop_multiple(spec: ModelSpec) -> int:
@@ -51,8 +60,17 @@ class Batches:
     """Batch `step` depends on nothing but the seed, the step and the rank, so a resumed run sees the same ones."""
 
     def __init__(
-        self, store: Store, crop: int, batch: int, spec: ModelSpec, seed: int, rank: int, views: Views
+        self,
+        store: Store,
+        crop: int,
+        batch: int,
+        spec: ModelSpec,
+        seed: int,
+        rank: int,
+        views: Views,
+        decoys: Mapping[int, Floats] | None = None,
     ) -> None:
+        self._decoys = list((decoys or {}).items())
         self._store, self._crop, self._batch, self._size, self._key = store, crop, batch, spec.size, (seed, rank)
         multiple = crop_multiple(spec)
         self._views, self._wide = views, round(crop * views.wide / multiple) * multiple
@@ -86,24 +104,28 @@ class Batches:
         return np.concatenate(tables)
 
     def _draw_view(self, tile: Pixels, alone: bool, dice: random.Random) -> Floats:
-        store = self._store
         close_up = alone and len(tile) > self._crop
+        decoy = bool(self._decoys) and dice.random() < self._views.decoys
         for _ in range(_TRIES):
-            photo = store.draw(dice.random())
-            largest = sides(store.targets[photo]).max(initial=0)
+            photo, subjects = dice.choice(self._decoys) if decoy else self._draw_photo(alone, dice)
+            largest = sides(subjects).max(initial=0)
             if largest * _MOST_ZOOM >= len(tile) if close_up else largest or dice.random() < self._views.empty:
                 break
-        pixels, targets = store.pixels(photo), store.targets[photo]
+        pixels, targets = self._store.pixels(photo), self._store.targets[photo]
         height, width = tile.shape[:2]
-        matrix = self._choose_view(pixels, targets, (width, height), alone, close_up, dice)
+        matrix = self._choose_view(pixels, subjects, (width, height), alone, close_up, dice)
         # Our coordinates put pixel centres at halves; OpenCV's put them at whole numbers.
         centred = matrix.copy()
         centred[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5
         view = cv2.warpAffine(
             pixels, centred, (width, height), borderValue=(dice.choice((0, 0, dice.randrange(256))),) * 3
         )
-        tile[:] = self._degrade(np.asarray(view, np.uint8), dice)
+        tile[:] = self._degrade(np.asarray(view, np.uint8), dice) if dice.random() < self._views.degraded else view
         return transform_targets(targets, matrix, (width, height), pixels.shape[1::-1])
+
+    def _draw_photo(self, alone: bool, dice: random.Random) -> tuple[int, Floats]:
+        photo = self._store.draw(dice.random(), 0 if alone else self._views.crowding)
+        return photo, self._store.targets[photo]
 
     def _choose_view(
         self, pixels: Pixels, targets: Floats, tile: tuple[int, int], alone: bool, close_up: bool, dice: random.Random
@@ -118,7 +140,7 @@ class Batches:
             largest = (1.05 if alone else 0.75) * self._views.fill * min(tile)
             smallest = largest / 2.4 if close_up else largest / 10 if alone else self._views.smallest
             if close_up or dice.random() > self._views.natural or target * scale > largest:
-                scale = min(_log_uniform(dice, smallest, largest) / target, _MOST_ZOOM)
+                scale = min(_log_uniform(dice, smallest, largest) / target, _MOST_ZOOM if alone else self._views.zoom)
         scale = max(scale, 0.8 * float((tile / extent).max()))  # a tile that is mostly border teaches little
 
         # Keep the window on the photo where it fits, except now and then, to cut targets at the frame's edge.

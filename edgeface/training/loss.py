@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import cache
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -14,8 +15,6 @@ from ..spec import Layout
 from .boxes import area, centre, decode_boxes, encode_points, iou
 from .targets import BOX, COUNTS, MASK, POINTS
 
-_WEIGHTS = {"score": 1.0, "box": 2.0, "landmarks": 3.0, "mask": 0.4}
-_MOST_ANCHORS = 10
 _SIZE_REACH = (0.33, 4.0)  # a level answers for targets from a third of its anchor to four times it
 _SMALLEST_WITH_DETAIL = 12  # pixels; landmarks and masks cannot be seen on smaller targets
 
@@ -32,6 +31,9 @@ class Loss(ABC):
 
 class QualityLoss(Loss):
     """Quality focal loss on scores, DIoU on boxes, L1 on landmarks and cross-entropy on masks."""
+
+    _WEIGHTS: ClassVar = {"score": 1.0, "box": 2.0, "landmarks": 3.0, "mask": 0.4}
+    _MOST_ANCHORS = 10
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         super().__init__(layout, device)
@@ -64,7 +66,7 @@ class QualityLoss(Loss):
         score = (functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus).sum()
         losses = {"score": score / max(len(positives), len(predictions))}
         losses.update(self._positive_losses(rows[positives], anchors[positives % count], truth))
-        return {name: _WEIGHTS[name] * value for name, value in losses.items()}
+        return {name: self._WEIGHTS[name] * value for name, value in losses.items()}
 
     def _candidates(self, targets: Tensor, crop: int) -> tuple[Tensor, Tensor]:
         """The 3x3 cells around each target's centre on every level, and whether each may answer for it."""
@@ -84,14 +86,13 @@ class QualityLoss(Loss):
             start += across * across
         return torch.cat(indices, dim=1), torch.cat(allowed, dim=1)
 
-    @staticmethod
-    def _choose(overlaps: Tensor, logits: Tensor, allowed: Tensor) -> Tensor:
+    def _choose(self, overlaps: Tensor, logits: Tensor, allowed: Tensor) -> Tensor:
         """SimOTA's rule: a target takes its cheapest anchors, and more of them the better they already fit."""
         cost = functional.binary_cross_entropy_with_logits(logits, overlaps, reduction="none")
         cost = cost * (logits.sigmoid() - overlaps).square() - 3 * (overlaps + 1e-7).log()
         ranks = cost.masked_fill(~allowed, torch.inf).argsort(dim=1).argsort(dim=1)
-        wanted = (overlaps * allowed).topk(min(_MOST_ANCHORS, overlaps.shape[1]), dim=1).values.sum(dim=1, keepdim=True)
-        return allowed & (ranks < wanted.floor().clamp(min=1))
+        best = (overlaps * allowed).topk(min(self._MOST_ANCHORS, overlaps.shape[1]), dim=1).values
+        return allowed & (ranks < best.sum(dim=1, keepdim=True).floor().clamp(min=1))
 
     def _positive_losses(self, rows: Tensor, anchors: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """A head with no label in the batch gets no gradient."""
@@ -111,3 +112,11 @@ class QualityLoss(Loss):
             logits, wanted = rows[known, MASK], targets[known, MASK]
             each["mask"] = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         return {name: values.sum() / max(len(values), 1) for name, values in each.items()}
+
+
+class FaceLoss(QualityLoss):
+    """Small faces are lost by their scores far more often than by their boxes, so scores weigh more."""
+
+    _WEIGHTS: ClassVar = {"score": 3.5, "box": 2.0, "landmarks": 4.0, "mask": 0.8}
+    # All the cells of two levels: to leave out some that fit well lowers the score of a plain face.
+    _MOST_ANCHORS = 18

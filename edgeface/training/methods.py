@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..spec import Layout
-from .loss import Loss, QualityLoss
+from .loss import FaceLoss, Loss, QualityLoss
 from .network import Architecture, Network, PyramidNetwork
 from .retinaface.loss import RetinaLoss
 from .retinaface.network import RetinaFace
@@ -18,6 +18,7 @@ _NETWORKS: dict[str, Callable[[Architecture, Layout, bool], Network]] = {
 }
 LOSSES: dict[str, type[Loss]] = {
     "quality": QualityLoss,
+    "face": FaceLoss,
     "retinaface": RetinaLoss,
     "iou": UnitBoxLoss,
     "l2": UnitBoxL2Loss,

@@ -51,7 +51,11 @@ class Recipe:
     views: Views = Views()  # noqa: RUF009
 
 
-_FACE = Recipe("the bundled network, from scratch, so that the weights owe nothing to research data")
+_FACE = Recipe(
+    "the bundled network, from scratch, so that the weights owe nothing to research data",
+    loss="face",
+    views=Views(close_up=0.18, natural=0.8, zoom=2, crowding=0.6, decoys=0.07, degraded=0.6),
+)
 _PERSON = Recipe(
     "the bundled network for people, from a backbone that was trained on ImageNet",
     ModelSpec(_PERSON_LAYOUT, task="person", threshold=0.45, size=416, nms="blend"),

@@ -32,6 +32,7 @@ _LONGEST_SIDE = 1024
 _LARGE_TARGET = 200  # a photo is shrunk until its smallest target is this big, or its long side is:
 _SHORTEST_LONG_SIDE = 500
 _HELD_OUT = 0.04
+_SPECK = 8  # pixels; a crowd of smaller targets is too small to learn from in most views
 _log = logging.getLogger("edgeface")
 
 
@@ -79,17 +80,23 @@ class Store:
         looks = np.unique(index["looks"])
         held_out = np.isin(index["looks"], looks[: min(math.ceil(len(looks) * _HELD_OUT), len(looks) - 1)])
         self.training, self.held_out = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        sizes = np.maximum(np.bincount(self.ingredients[self.training], minlength=len(mix)), 1)
-        chances = np.array([(i.share or size) / size for i, size in zip(mix, sizes, strict=True)])[
-            self.ingredients[self.training]
-        ]
-        self._cumulative_chances = np.cumsum(chances) / chances.sum()
+        sizes = np.bincount(self.ingredients[self.training], minlength=len(mix))
+        self._shares = np.array([ingredient.share or size for ingredient, size in zip(mix, sizes, strict=True)])
+        self._cumulative_chances: dict[float, np.typing.NDArray[np.float64]] = {}
         if not any(self.targets[photo][:, COUNTS].any() for photo in self.training):
             raise DataError(f"the training pictures have no labelled {task}; check --classes and --teacher")
 
-    def draw(self, chance: float) -> int:
-        """The training photo that a uniform number from 0 to 1 picks."""
-        return int(self.training[np.searchsorted(self._cumulative_chances[:-1], chance)])
+    def draw(self, chance: float, crowding: float = 0) -> int:
+        """The training photo that a uniform number from 0 to 1 picks.
+
+        Each set keeps its share. Within it, a photo weighs its number of targets to the power `crowding`.
+        """
+        if crowding not in self._cumulative_chances:
+            tables, sets = (self.targets[photo] for photo in self.training), self.ingredients[self.training]
+            weights = np.maximum([table[sides(table) > _SPECK, COUNTS].sum() for table in tables], 1) ** crowding
+            chances = self._shares[sets] * weights / np.bincount(sets, weights)[sets]
+            self._cumulative_chances[crowding] = np.cumsum(chances) / chances.sum()
+        return int(self.training[np.searchsorted(self._cumulative_chances[crowding][:-1], chance)])
 
     def pixels(self, photo: int) -> Pixels:
         if self._pixels is None:

@@ -26,6 +26,7 @@ from ..errors import EdgefaceError, OptionError
 from .augment import Batches
 from .checkpoint import Checkpoint, read_tensors, write_tensors
 from .curves import write_curves
+from .decoys import find_decoys
 from .methods import LOSSES, build_network
 from .network import mixed_precision
 from .optimizer import OPTIMIZERS
@@ -82,11 +83,12 @@ class Trainer:
         """Train to the end of the budget, from the last save if there is one. Gives the checkpoint's path."""
         try:
             with claimed(self._run.folder, self._rank):
+                batches = self._batches()  # before the starting weights are replaced, so that it is always the same
                 if self._state_file.exists():
                     self._resume()
                 elif self._rank == 0:
                     self._begin()
-                self._loop(self._runnable())
+                self._loop(self._runnable(), batches)
         finally:
             if distributed.is_initialized():
                 distributed.destroy_process_group()
@@ -113,7 +115,7 @@ class Trainer:
             runnable = nn.parallel.DistributedDataParallel(runnable)
         return runnable
 
-    def _loop(self, runnable: nn.Module) -> None:
+    def _loop(self, runnable: nn.Module, batches: Batches) -> None:
         progress, losses = self._progress, defaultdict(list)
         bar = tqdm(
             total=1.0,
@@ -123,7 +125,7 @@ class Trainer:
         )
         clock = saved = time.monotonic()
         validating = 0.0
-        for crops, targets, owners in self._batches():
+        for crops, targets, owners in self._loaded(batches):
             if self._done() >= 1:
                 break
             for name, value in self._step(runnable, crops, targets, owners).items():
@@ -145,11 +147,13 @@ class Trainer:
                 validating += due * (saved - now)
         bar.close()
 
-    def _batches(self) -> Iterator[list[Tensor]]:
-        recipe, on_gpu = self._recipe, self._device.type == "cuda"
-        batches = Batches(
-            self._store, recipe.crop, recipe.batch, self._start.spec, self._run.seed, self._rank, recipe.views
-        )
+    def _batches(self) -> Batches:
+        recipe, spec = self._recipe, self._start.spec
+        decoys = find_decoys(self._average, spec, self._store) if recipe.start and recipe.views.decoys else None
+        return Batches(self._store, recipe.crop, recipe.batch, spec, self._run.seed, self._rank, recipe.views, decoys)
+
+    def _loaded(self, batches: Batches) -> Iterator[list[Tensor]]:
+        on_gpu = self._device.type == "cuda"
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         workers = usable_cores(_MOST_WORKERS * neighbours) // neighbours if on_gpu else 0
         steps = itertools.count(self._progress.step)

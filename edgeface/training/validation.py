@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..anchors import decode
-from ..arrays import SCORE, pairwise_iou, sides
+from ..arrays import SCORE, Floats, Pixels, pairwise_iou, sides
 from ..evaluation.metrics import HIT, Tally, match
 from ..geometry import Geometry
 from ..images import Frame
@@ -22,19 +22,22 @@ _SMALLEST_TARGET = 5  # pixels in the network's input
 
 
 @torch.no_grad()
+def detect(network: torch.nn.Module, spec: ModelSpec, pixels: Pixels, floor: float) -> Floats:
+    """The table that `Detector` would give for a photo."""
+    frame, device = Frame(pixels), next(network.parameters()).device
+    placement = Geometry(spec.size, spec.layout.alignment).place(frame.height, frame.width)
+    with mixed_precision(device):
+        predictions = network(torch.tensor(frame.fitted(placement), dtype=torch.float32, device=device))
+    return NMS(spec.nms).suppress(decode(predictions[0].cpu().numpy(), spec.layout, placement, floor), floor)[0]
+
+
 def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[str, float]:
     """AP, the share of wrong mask states, and landmark error over the box's side, as far as there are labels."""
-    geometry, device = Geometry(spec.size, spec.layout.alignment), next(network.parameters()).device
     tally, wrong_masks, landmark_errors = Tally(), [np.empty(0)], [np.empty(0)]
     for photo in store.held_out[:: len(store.held_out) // _MOST_PHOTOS + 1]:
-        frame, targets = Frame(store.pixels(photo)), store.targets[photo]
-        placement = geometry.place(frame.height, frame.width)
-        with mixed_precision(device):
-            predictions = network(torch.tensor(frame.fitted(placement), dtype=torch.float32, device=device))
-        found = NMS(spec.nms).suppress(
-            decode(predictions[0].cpu().numpy(), spec.layout, placement, _SCORE_FLOOR), _SCORE_FLOOR
-        )[0]
-        counted = (targets[:, COUNTS] > 0) & (sides(targets) * placement.scaled[1] / frame.width >= _SMALLEST_TARGET)
+        pixels, targets = store.pixels(photo), store.targets[photo]
+        found = detect(network, spec, pixels, _SCORE_FLOOR)
+        counted = (targets[:, COUNTS] > 0) & (sides(targets) * spec.size / max(pixels.shape[:2]) >= _SMALLEST_TARGET)
         overlaps = pairwise_iou(found, targets)
         tally.add(found[:, SCORE], overlaps, counted)
         outcomes, nearest = match(overlaps, counted)

@@ -1,0 +1,22 @@
+"""What a network takes for targets in photos that have none, such as a dog's face, so that training can dwell on it."""
+
+from __future__ import annotations
+
+import torch
+from tqdm import tqdm
+
+from ..arrays import Floats
+from ..spec import ModelSpec
+from .store import Store
+from .validation import detect
+
+_MOST_PHOTOS = 5000
+_SHARE_OF_THRESHOLD = 0.7  # near misses too: the false hits alone are few enough to be learnt by heart
+
+
+def find_decoys(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[int, Floats]:
+    """The false hits in each training photo that has some, and no labels at all."""
+    empty = [int(photo) for photo in store.training if not len(store.targets[photo])]
+    searched = tqdm(empty[:: len(empty) // _MOST_PHOTOS + 1], "seeking decoys", leave=False, unit="photo", disable=None)
+    floor = _SHARE_OF_THRESHOLD * spec.threshold
+    return {photo: found for photo in searched if len(found := detect(network, spec, store.pixels(photo), floor))}
