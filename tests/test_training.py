@@ -153,8 +153,15 @@ def test_a_plain_face_is_taught_to_every_cell_that_fits_it():
 
 def test_mirroring_keeps_the_pictures_left_eye_first():
     face = np.float32([[10, 10, 50, 50, 1, 20, 20, 40, 21, 30, 30, 22, 40, 38, 41, 1]])
-    mirrored = transform_targets(face, np.array([[-1.0, 0, 100], [0, 1, 0]]), (100, 100), (100, 100))
+    mirrored = transform_targets(face, np.array([[-1.0, 0, 100], [0, 1, 0]]), (100, 100), (100, 100), 4)
     assert mirrored.tolist() == [[50, 10, 90, 50, 1, 60, 21, 80, 20, 70, 30, 62, 41, 78, 40, 1]]
+
+
+def test_a_target_that_shrinks_to_a_speck_no_longer_counts():
+    faces = np.ones((2, 16), np.float32)
+    faces[:, :4] = [[0, 0, 12, 12], [20, 20, 36, 36]]
+    halved = transform_targets(faces, np.array([[0.5, 0, 0], [0, 0.5, 0]]), (50, 50), (100, 100), 7)
+    assert halved[:, COUNTS].tolist() == [0, 1]
 
 
 def test_the_network_can_overfit_one_batch_and_unlabelled_heads_get_no_gradient(store):

@@ -18,7 +18,6 @@ from .targets import BOX, COLUMNS, COUNTS, MIRRORED_POINTS, POINTS
 
 _MOST_ZOOM = 3.5
 _TRIES = 8  # to draw a photo that suits the view
-_SMALLEST_TARGET = 5  # pixels; smaller ones are neither targets nor background
 _LEAST_VISIBLE = 0.3
 _GREY = np.array([0.114, 0.587, 0.299])
 _INFRARED = np.array([0.05, 0.15, 0.8])  # skin is bright in the near infrared, most like the red channel
@@ -35,6 +34,8 @@ class Views:
     """The share of views near the scale at which the photo would be detected; the rest are zoomed to a target."""
     smallest: float = 9
     """The least side to which a target is zoomed, in pixels."""
+    tiny: float = 4
+    """Targets with a smaller side are neither targets nor background."""
     zoom: float = _MOST_ZOOM
     """The most that a photo is enlarged to size a target in a mosaic."""
     fill: float = 1.0
@@ -121,7 +122,7 @@ class Batches:
             pixels, centred, (width, height), borderValue=(dice.choice((0, 0, dice.randrange(256))),) * 3
         )
         tile[:] = self._degrade(np.asarray(view, np.uint8), dice) if dice.random() < self._views.degraded else view
-        return transform_targets(targets, matrix, (width, height), pixels.shape[1::-1])
+        return transform_targets(targets, matrix, (width, height), pixels.shape[1::-1], self._views.tiny)
 
     def _draw_photo(self, alone: bool, dice: random.Random) -> tuple[int, Floats]:
         photo = self._store.draw(dice.random(), 0 if alone else self._views.crowding)
@@ -181,7 +182,7 @@ class Batches:
 
 
 def transform_targets(
-    targets: Floats, matrix: np.typing.NDArray[np.float64], tile: tuple[int, int], photo: tuple[int, ...]
+    targets: Floats, matrix: np.typing.NDArray[np.float64], tile: tuple[int, int], photo: tuple[int, ...], tiny: float
 ) -> Floats:
     """Move targets into a tile, clipped to it; those that are tiny or mostly outside no longer count."""
     if not len(targets):
@@ -197,7 +198,7 @@ def transform_targets(
     points = targets[:, POINTS].reshape(-1, 5, 2) @ linear.T + shift
     moved[:, POINTS] = (points[:, MIRRORED_POINTS] if np.linalg.det(linear) < 0 else points).reshape(-1, 10)
     visible = areas(moved)
-    moved[:, COUNTS] *= (visible >= _LEAST_VISIBLE * areas(whole)) & (visible >= _SMALLEST_TARGET**2)
+    moved[:, COUNTS] *= (visible >= _LEAST_VISIBLE * areas(whole)) & (visible >= tiny**2)
     return moved[visible > 0]
 
 

@@ -32,7 +32,7 @@ _LONGEST_SIDE = 1024
 _LARGE_TARGET = 200  # a photo is shrunk until its smallest target is this big, or its long side is:
 _SHORTEST_LONG_SIDE = 500
 _HELD_OUT = 0.04
-_SPECK = 8  # pixels; a crowd of smaller targets is too small to learn from in most views
+_SPECK = 12  # pixels; a crowd of smaller targets is too small to learn from in most views
 _log = logging.getLogger("edgeface")
 
 
