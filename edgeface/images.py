@@ -112,7 +112,11 @@ def _resize(pixels: Pixels, target: Pixels) -> None:
 
 
 def find_pictures(folder: Path) -> list[Path]:
-    return [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES]
+    return pictures_among(visible_files(folder))
+
+
+def pictures_among(files: list[Path]) -> list[Path]:
+    return [path for path in files if path.suffix.lower() in SUFFIXES]
 
 
 def read_header(path: Path) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import DataError
 from ...files import visible_files
-from ...images import find_pictures
+from ...images import find_pictures, pictures_among
 from .coco import read_coco
 from .faces import read_fddb, read_mtfl, read_wider_text, read_wider_val
 from .labels import Dataset, Label, LabelledPicture, PictureIndex
@@ -26,13 +26,14 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     if not given.exists():
         raise DataError(f"there is no data set at {given}; give its folder")
     root = given if given.is_dir() else given.parent
-    pictures = find_pictures(root)
+    inside = visible_files(root)
+    pictures = pictures_among(inside)
     if not pictures and given.is_file():  # as in annotations/instances.json beside images/
         pictures = find_pictures(root.absolute().parent)
     if not pictures:
         raise DataError(f"there are no pictures in {root}; give the folder that holds both pictures and labels")
     index = PictureIndex(pictures)
-    visible = [file for file in visible_files(root) if given.is_dir() or file == given]
+    visible = [file for file in inside if given.is_dir() or file == given]
 
     def named(*endings: str) -> list[Path]:
         return [file for file in visible if file.name.lower().endswith(endings)]
