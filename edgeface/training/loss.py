@@ -106,7 +106,9 @@ class QualityLoss(Loss):
         if self.layout.landmarks:
             known = detailed & ~targets[:, POINTS].isnan().any(dim=1)
             steps = rows[known, POINTS] - encode_points(targets[known, POINTS], anchors[known], self.layout)
-            each["landmarks"] = steps.abs().mean(dim=1) * anchors[known, 2] * self.layout.centre_variance / side[known]
+            # Over the mean side, not each face's own, or the crowds would drown the one visitor at the camera.
+            errors = steps.abs().mean(dim=1) * anchors[known, 2] * self.layout.centre_variance
+            each["landmarks"] = errors / side[known].mean()
         if self.layout.mask:
             known = detailed & ~targets[:, MASK].isnan()
             logits, wanted = rows[known, MASK], targets[known, MASK]

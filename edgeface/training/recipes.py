@@ -55,7 +55,7 @@ _FACE = Recipe(
     "the bundled network, from scratch, so that the weights owe nothing to research data",
     loss="face",
     # Faces of a few pixels teach a network to fire on any speck.
-    views=Views(close_up=0.18, natural=0.8, tiny=7, zoom=2, crowding=0.6, decoys=0.07, degraded=0.6),
+    views=Views(natural=0.8, tiny=7, zoom=2, crowding=0.6, decoys=0.07, degraded=0.6),
 )
 _PERSON = Recipe(
     "the bundled network for people, from a backbone that was trained on ImageNet",
