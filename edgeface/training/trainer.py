@@ -83,11 +83,12 @@ class Trainer:
         """Train to the end of the budget, from the last save if there is one. Gives the checkpoint's path."""
         try:
             with claimed(self._run.folder, self._rank):
-                batches = self._batches()  # before the starting weights are replaced, so that it is always the same
+                first = copy.deepcopy(self._average)  # a resumed run must seek its decoys with the same weights
                 if self._state_file.exists():
                     self._resume()
                 elif self._rank == 0:
                     self._begin()
+                batches = self._batches(first)
                 self._loop(self._runnable(), batches)
         finally:
             if distributed.is_initialized():
@@ -147,9 +148,9 @@ class Trainer:
                 validating += due * (saved - now)
         bar.close()
 
-    def _batches(self) -> Batches:
+    def _batches(self, first: nn.Module) -> Batches:
         recipe, spec = self._recipe, self._start.spec
-        decoys = find_decoys(self._average, spec, self._store) if recipe.start and recipe.views.decoys else None
+        decoys = find_decoys(first, spec, self._store) if recipe.start and recipe.views.decoys else None
         return Batches(self._store, recipe.crop, recipe.batch, spec, self._run.seed, self._rank, recipe.views, decoys)
 
     def _loaded(self, batches: Batches) -> Iterator[list[Tensor]]:
