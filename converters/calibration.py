@@ -49,7 +49,7 @@ def read_frames(path: Path, geometry: Geometry) -> list[Frame]:
 def choose_ranges(
     model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry
 ) -> dict[str, tuple[float, float]]:
-    """Cutting off rare extremes leaves finer steps, but they may be the targets' own; so both ways are tried."""
+    """Cutting off rare extremes leaves finer steps, but they may be the targets' own; so several cuts are tried."""
     trials = frames[:: -(-len(frames) // _TRIAL_FRAMES)]
 
     def candidates(ranges: dict[str, tuple[float, float]], precision: str) -> list[Floats]:
@@ -69,7 +69,7 @@ def choose_ranges(
 def _measure_ranges(
     model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry
 ) -> list[dict[str, tuple[float, float]]]:
-    """Each activation's whole range, and its range without the rarest values."""
+    """Each activation's whole range, its range without the rarest values, and the one halfway between."""
     names = tensors_to_calibrate(model)
     if not names:
         raise ConversionError("the network has no inner convolution to quantise; export it without calibration")
@@ -85,10 +85,11 @@ def _measure_ranges(
         highs = np.maximum(highs, [activation.max() for activation in activations])
         for kept, activation in zip(samples, activations, strict=True):
             kept.append(activation.ravel()[dice.integers(activation.size, size=min(count, activation.size))])
+    whole = np.column_stack([lows, highs])
     trimmed = np.array([np.quantile(np.concatenate(kept), [_RARE, 1 - _RARE]) for kept in samples])
     return [
         {name: (float(low), float(high)) for name, (low, high) in zip(names, bounds, strict=True)}
-        for bounds in (np.column_stack([lows, highs]), trimmed)
+        for bounds in (whole, trimmed, (whole + trimmed) / 2)
     ]
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 import pytest
 from edgeface.converters import Layout, Level, Normalisation, export, export_module, onnx_importers
-from edgeface.converters.calibration import MAX_FRAMES, read_frames
+from edgeface.converters.calibration import MAX_FRAMES, _measure_ranges, read_frames
 from support import assert_finds_the_face, assert_same, shared
 
 from edgeface import SAMPLE_PHOTO, ConversionError, Detector, ImageError, ModelError, OptionError
+from edgeface.agreement import probe_frames
 from edgeface.arrays import pairwise_iou
 from edgeface.geometry import Geometry
 from edgeface.model import Model
@@ -66,6 +67,14 @@ def test_calibrates_on_a_video(tmp_path, photo):
     with Detector(report.path) as detector:
         assert (detector.precision, detector.size, detector.threshold) == ("int8", 160, 0.4)
         assert_finds_the_face(detector.detect(photo))
+
+
+def test_calibration_can_keep_all_part_or_none_of_the_rare_extremes():
+    model, geometry = Model.open("face"), Geometry(320, 32)
+    options = _measure_ranges(onnx.load_from_string(model.data), model.spec, probe_frames(), geometry)
+    narrow, middle, wide = np.sort([np.ptp(list(ranges.values()), axis=1) for ranges in options], axis=0)
+    assert (narrow < 0.8 * wide).any()
+    np.testing.assert_allclose(middle, (narrow + wide) / 2)
 
 
 def test_a_calibration_that_ruins_the_model_fails_and_writes_nothing(tmp_path):
