@@ -18,6 +18,7 @@ from edgeface import DataError, Detector, OptionError
 from edgeface.anchors import decode, make_anchors
 from edgeface.evaluation.datasets import Label, LabelledPicture
 from edgeface.geometry import Geometry
+from edgeface.training import validation
 from edgeface.training.augment import Batches, Views, transform_targets
 from edgeface.training.boxes import decode_boxes, encode_boxes
 from edgeface.training.checkpoint import Checkpoint
@@ -122,6 +123,8 @@ def test_decoys_are_the_false_hits_in_training_photos_without_labels(tmp_path, p
     posters = {p for p in store.training if not len(store.targets[p]) and store.pixels(p).shape[0] > 300}
     assert posters and posters <= set(decoys) <= set(store.training)
     assert not any(len(store.targets[p]) for p in decoys)
+    shares = [find_decoys(start.network, start.spec, store, rank, 2) for rank in range(2)]
+    assert sorted([*shares[0], *shares[1]]) == sorted(decoys)
     with Detector() as detector:
         for poster in posters:
             np.testing.assert_allclose(decoys[poster][0, :4], detector.detect(store.pixels(poster)).boxes[0], atol=6)
@@ -149,6 +152,17 @@ def test_a_plain_face_is_taught_to_every_cell_that_fits_it():
     predictions.requires_grad_()
     FaceLoss(LAYOUT, torch.device("cpu"))(predictions, face, torch.arange(1), 256)["score"].backward()
     assert (predictions.grad[0, :, 0] < 0).sum() == 17  # of 18, as their IoUs add up to a little less
+
+
+def test_a_pixel_of_landmark_error_costs_the_same_on_a_large_face_as_on_a_small_one():
+    faces = torch.full((2, 16), torch.nan)
+    faces[:, :5] = torch.tensor([[0, 0, 20, 20, 1], [0, 0, 200, 200, 1]])
+    faces[:, POINTS] = 10
+    anchors = torch.tensor([[10.0, 10, 16], [10, 10, 192]])
+    pixels_off = torch.ones(2, 1, requires_grad=True)
+    rows = (pixels_off / (anchors[:, 2:] * LAYOUT.centre_variance)).expand(2, 16)
+    FaceLoss(LAYOUT, torch.device("cpu"))._positive_losses(rows, anchors, faces)["landmarks"].backward()
+    np.testing.assert_allclose(pixels_off.grad, 1 / 220, rtol=1e-5)
 
 
 def test_mirroring_keeps_the_pictures_left_eye_first():
@@ -257,3 +271,16 @@ def test_unlabelled_pictures_need_a_teacher(tmp_path, photo):
     with pytest.raises(DataError, match="--teacher"):
         Store([Ingredient(tmp_path)], None, tmp_path / ".prepared")
     assert Store([Ingredient(tmp_path)], "face", tmp_path / ".prepared").targets[0][:, COUNTS].sum() == 1
+
+
+def test_validation_gives_large_faces_their_own_landmark_error(store, monkeypatch):
+    def face(left, side):
+        return [left, 0, left + side, side, 1, *[left + side / 2, side / 2] * 5, np.nan]
+
+    truth = np.float32([face(0, 200), face(220, 20), face(260, 20)])
+    found = truth.copy()
+    found[0, 5:15:2] += 60
+    monkeypatch.setattr(store, "targets", dict.fromkeys(store.held_out, truth))
+    monkeypatch.setattr(validation, "detect", lambda *_: found)
+    scores = validation.validate(None, RECIPE.spec, store)
+    assert scores == pytest.approx({"ap": 1, "landmark_error": 0.1, "close_landmark_error": 0.3})

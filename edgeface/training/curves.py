@@ -12,7 +12,7 @@ from ..files import write_atomically
 
 _PANELS = {
     "Training loss": ("score", "box", "landmarks", "mask"),
-    "Held-out photos": ("ap", "mask_error", "landmark_error"),
+    "Held-out photos": ("ap", "mask_error", "landmark_error", "close_landmark_error"),
 }
 
 

@@ -14,9 +14,12 @@ _MOST_PHOTOS = 5000
 _SHARE_OF_THRESHOLD = 0.7  # near misses too: the false hits alone are few enough to be learnt by heart
 
 
-def find_decoys(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[int, Floats]:
-    """The false hits in each training photo that has some, and no labels at all."""
+def find_decoys(
+    network: torch.nn.Module, spec: ModelSpec, store: Store, rank: int = 0, ranks: int = 1
+) -> dict[int, Floats]:
+    """The false hits in each training photo that has some, and no labels at all. Each rank takes its own photos."""
     empty = [int(photo) for photo in store.training if not len(store.targets[photo])]
-    searched = tqdm(empty[:: len(empty) // _MOST_PHOTOS + 1], "seeking decoys", leave=False, unit="photo", disable=None)
+    own = empty[:: len(empty) // _MOST_PHOTOS + 1][rank::ranks]
+    searched = tqdm(own, "seeking decoys", leave=False, unit="photo", disable=rank > 0 or None)
     floor = _SHARE_OF_THRESHOLD * spec.threshold
     return {photo: found for photo in searched if len(found := detect(network, spec, store.pixels(photo), floor))}

@@ -150,7 +150,8 @@ class Trainer:
 
     def _batches(self, first: nn.Module) -> Batches:
         recipe, spec = self._recipe, self._start.spec
-        decoys = find_decoys(first, spec, self._store) if recipe.start and recipe.views.decoys else None
+        wanted = recipe.start and recipe.views.decoys
+        decoys = find_decoys(first, spec, self._store, self._rank, self._ranks) if wanted else None
         return Batches(self._store, recipe.crop, recipe.batch, spec, self._run.seed, self._rank, recipe.views, decoys)
 
     def _loaded(self, batches: Batches) -> Iterator[list[Tensor]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 import torch
 
@@ -19,6 +21,7 @@ from .targets import COUNTS, MASK, POINTS
 _MOST_PHOTOS = 1000
 _SCORE_FLOOR = 0.05
 _SMALLEST_TARGET = 5  # pixels in the network's input
+_CLOSE_FILL = 0.4  # a face's side, over the photo's longer one
 
 
 @torch.no_grad()
@@ -32,23 +35,30 @@ def detect(network: torch.nn.Module, spec: ModelSpec, pixels: Pixels, floor: flo
 
 
 def validate(network: torch.nn.Module, spec: ModelSpec, store: Store) -> dict[str, float]:
-    """AP, the share of wrong mask states, and landmark error over the box's side, as far as there are labels."""
-    tally, wrong_masks, landmark_errors = Tally(), [np.empty(0)], [np.empty(0)]
+    """AP, the share of wrong mask states, and landmark error over the box's side, as far as there are labels.
+
+    Crowds hold most of the faces and would hide the visitor at the camera, so large faces also get their own figure.
+    """
+    tally, errors = Tally(), defaultdict(list)
     for photo in store.held_out[:: len(store.held_out) // _MOST_PHOTOS + 1]:
         pixels, targets = store.pixels(photo), store.targets[photo]
         found = detect(network, spec, pixels, _SCORE_FLOOR)
-        counted = (targets[:, COUNTS] > 0) & (sides(targets) * spec.size / max(pixels.shape[:2]) >= _SMALLEST_TARGET)
+        fills = sides(targets) / max(pixels.shape[:2])
+        counted = (targets[:, COUNTS] > 0) & (fills * spec.size >= _SMALLEST_TARGET)
         overlaps = pairwise_iou(found, targets)
         tally.add(found[:, SCORE], overlaps, counted)
         outcomes, nearest = match(overlaps, counted)
-        hits, truth = found[outcomes == HIT], targets[nearest[outcomes == HIT]]
+        hits, matched = found[outcomes == HIT], nearest[outcomes == HIT]
+        truth = targets[matched]
         if spec.layout.mask:
-            wrong_masks.append(np.abs(hits[:, MASK] - truth[:, MASK]).round())
+            errors["mask_error"].append(np.abs(hits[:, MASK] - truth[:, MASK]).round())
         if spec.layout.landmarks:
             distances = np.linalg.norm((hits[:, POINTS] - truth[:, POINTS]).reshape(-1, 5, 2), axis=2)
-            landmark_errors.append(distances.mean(axis=1) / sides(truth))
+            relative = distances.mean(axis=1) / sides(truth)
+            errors["landmark_error"].append(relative)
+            errors["close_landmark_error"].append(relative[fills[matched] >= _CLOSE_FILL])
     scores = {"ap": tally.curve().average_precision} if tally.labels else {}
-    for name, parts in (("mask_error", wrong_masks), ("landmark_error", landmark_errors)):
+    for name, parts in errors.items():
         values = np.concatenate(parts)
         if not np.isnan(values).all():
             scores[name] = float(np.nanmean(values))
