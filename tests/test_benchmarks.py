@@ -114,3 +114,13 @@ def test_the_command_writes_its_tables_and_targets(benchmark, tmp_path, monkeypa
     assert targets["Measured"][0].startswith(f"{min(time['ms'] for time in times[2:]) / times[0]['ms']:.2f}")
     assert targets["Measured"][3:] == ["not measured: no GPU"] * 3
     assert "| YuNet, ONNX Runtime | FP32 |" in capsys.readouterr().out and (tmp_path / "speed.png").exists()
+
+
+def test_a_visitors_box_follows_their_face_into_every_view(benchmark):
+    photo = np.zeros((700, 700, 3), np.uint8)
+    cv2.circle(photo, (400, 300), 100, (255, 255, 255), -1)
+    for name, view in benchmark("visitors").VIEWS.items():
+        frame, face = view.show(photo, np.float32([300, 200, 500, 400]))
+        grey = frame.mean(axis=2)
+        x, y, width, height = cv2.boundingRect(np.uint8(grey > (grey.min() + grey.max()) / 2))
+        np.testing.assert_allclose(face[0], [x, y, x + width, y + height], atol=3, err_msg=name)

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -284,3 +285,10 @@ def test_validation_gives_large_faces_their_own_landmark_error(store, monkeypatc
     monkeypatch.setattr(validation, "detect", lambda *_: found)
     scores = validation.validate(None, RECIPE.spec, store)
     assert scores == pytest.approx({"ap": 1, "landmark_error": 0.1, "close_landmark_error": 0.3})
+
+
+def test_dim_views_keep_a_sensors_noise(store):
+    batches, dice = Batches(store, 64, 1, RECIPE.spec, 0, 0, Views()), random.Random(0)
+    views = [batches._degrade(np.full((64, 64, 3), 128, np.uint8), True, dice)[..., 0] for _ in range(400)]
+    grains = [view.std() for view in views if view.mean() < 25]
+    assert len(grains) > 10 and np.median(grains) > 2

@@ -121,7 +121,8 @@ class Batches:
         view = cv2.warpAffine(
             pixels, centred, (width, height), borderValue=(dice.choice((0, 0, dice.randrange(256))),) * 3
         )
-        tile[:] = self._degrade(np.asarray(view, np.uint8), dice) if dice.random() < self._views.degraded else view
+        degraded = dice.random() < self._views.degraded
+        tile[:] = self._degrade(np.asarray(view, np.uint8), alone, dice) if degraded else view
         return transform_targets(targets, matrix, (width, height), pixels.shape[1::-1], self._views.tiny)
 
     def _draw_photo(self, alone: bool, dice: random.Random) -> tuple[int, Floats]:
@@ -158,26 +159,32 @@ class Batches:
         linear = np.array([[cosine, -sine], [sine, cosine]]) * (scale * stretch * dice.choice((1, -1)), scale / stretch)
         return np.column_stack([linear, np.array(tile) / 2 - linear @ centre])
 
-    def _degrade(self, view: Pixels, dice: random.Random) -> np.typing.NDArray[np.generic]:
-        """What a kiosk's camera does: colour casts, infrared, dim light, backlight, motion blur and noise."""
+    def _degrade(self, view: Pixels, alone: bool, dice: random.Random) -> np.typing.NDArray[np.generic]:
+        """What a kiosk's camera does: colour casts, infrared, dim light, backlight, motion blur and noise.
+
+        A view that is alone in its crop has larger targets, which can still be seen under harsher changes.
+        """
         saturation, grey = dice.uniform(0.6, 1.4), _GREY
         casts = np.array([dice.uniform(0.88, 1.12) for _ in range(3)])
         if dice.random() < 0.08:
             saturation, grey, casts = 0.0, dice.choice((_GREY, _INFRARED)), np.ones(3)
         gain, offset = _log_uniform(dice, 0.7, 1.35), dice.uniform(-20, 20)
-        if dice.random() < 0.07:  # dim, or washed out by a light behind the visitor
-            gain, offset = dice.uniform(0.2, 0.55), dice.choice((0, dice.uniform(20, 110)))
+        grain = dice.uniform(2, 12) if dice.random() < 0.08 else 0
+        if dice.random() < (0.14 if alone else 0.035):  # dim, but the sensor's noise does not dim with it
+            gain, offset, grain = _log_uniform(dice, 0.1 if alone else 0.2, 0.55), 0, dice.uniform(0, 6 if alone else 4)
+        elif dice.random() < 0.035:  # washed out by a light behind the visitor
+            gain, offset, grain = dice.uniform(0.2, 0.55), dice.uniform(20, 110), grain / 2
         mixing = (saturation * np.eye(3) + (1 - saturation) * grey) * casts[:, None] * gain
         result = cv2.transform(view, np.column_stack([mixing, np.full(3, offset)]))
         if dice.random() < 0.1:  # a high gamma darkens visitors under a bright background
             result = cv2.LUT(result, (255 * np.linspace(0, 1, 256) ** _log_uniform(dice, 0.55, 2.4)).astype(np.uint8))
-        if dice.random() < 0.07:
-            length = dice.choice((3, 3, 5, 7))
+        if dice.random() < (0.14 if alone else 0.07):
+            length = dice.randrange(3, max(len(view) // 16, 4), 2) if alone else dice.choice((3, 3, 5, 7))
             result = cv2.blur(result, dice.choice(((length, 1), (1, length), (3, 3))))
-        if dice.random() < 0.08:
+        if grain:
             y, x = dice.randrange(self._crop), dice.randrange(self._crop)
             noise = self._noise[y : y + view.shape[0], x : x + view.shape[1]]
-            result = cv2.addWeighted(result, 1, noise, gain * dice.uniform(2, 12), 0, dtype=cv2.CV_8U)
+            result = cv2.addWeighted(result, 1, noise, grain, 0, dtype=cv2.CV_8U)
         return result
 
 
