@@ -78,7 +78,7 @@ def main() -> None:
                 faces = detector.detect(frame)
                 hits = np.flatnonzero(pairwise_iou(faces.boxes, face) >= MIN_IOU)
                 found[row, column] = len(hits)
-                masked[row, column] = len(hits) and faces.masked is not None and faces.masked[hits[0]] >= 0.5
+                masked[row, column] = len(hits) and faces[int(hits[0])].wears_mask
     for kind in np.unique(kinds):
         counts = found[kinds == kind].sum(axis=0)
         table = Table(f"\n{sum(kinds == kind)} photos of class {kind}, in percent", {"View": list(VIEWS)})
