@@ -15,6 +15,7 @@ from edgeface.backends.cpu import CpuBackend, make_session, weight_limit
 from edgeface.backends.tensorrt.builder import build_plan
 from edgeface.backends.tensorrt.library import RTX, load_library
 from edgeface.graphs import derive
+from edgeface.graphs.half import convert_to_half
 from edgeface.graphs.int8 import quantize_for_cpu
 from edgeface.graphs.patches import take_patches
 from edgeface.graphs.topology import Topology
@@ -56,6 +57,19 @@ def test_every_layer_of_the_fp16_graph_is_half():
     constants = Topology(model.graph).constants
     layers = nodes(model, "Conv") + nodes(model, "Gemm")
     assert {constants[name].data_type for layer in layers for name in layer.input[1:]} == {TensorProto.FLOAT16}
+
+
+def test_what_follows_the_last_fp16_layer_keeps_its_digits():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        tail (float[1, 1] x) => (float[1, 1] y) <float[1, 1] weight = {3}> {
+            [layer] product = MatMul(x, weight)
+            [log] logarithm = Log(product)
+            [root] y = Sqrt(logarithm)
+        }""")
+    convert_to_half(model)
+    (result,) = make_session(model.SerializeToString(), 1, False).run(None, {"x": np.float32([[7]])})
+    assert result.item() == pytest.approx(np.log(21) ** 0.5, rel=1e-6)
 
 
 def test_tensorrts_int8_graph_follows_its_rules():
