@@ -114,7 +114,7 @@ def test_crowds_are_drawn_more_often_but_each_set_keeps_its_share(tmp_path, crow
         np.testing.assert_allclose(drawn[photos], share * weights / weights.sum(), atol=2e-3)
 
 
-def test_decoys_are_the_false_hits_in_training_photos_without_labels(tmp_path, photo):
+def test_decoys_are_the_false_hits_in_training_photos_without_labels(tmp_path, photo, monkeypatch):
     folder = write_labelled_set(tmp_path / "set", photo)
     (folder / "negatives").mkdir()
     for name, picture in {"poster": photo[:400], "mirrored": photo[:400, ::-1], "wall": photo[300:]}.items():
@@ -124,6 +124,8 @@ def test_decoys_are_the_false_hits_in_training_photos_without_labels(tmp_path, p
     posters = {p for p in store.training if not len(store.targets[p]) and store.pixels(p).shape[0] > 300}
     assert posters and posters <= set(decoys) <= set(store.training)
     assert not any(len(store.targets[p]) for p in decoys)
+    assert find_decoys(start.network, start.spec, store, 1, 2).keys() == decoys.keys()
+    monkeypatch.setattr("edgeface.training.decoys._LEAST_PHOTOS", 1)
     shares = [find_decoys(start.network, start.spec, store, rank, 2) for rank in range(2)]
     assert sorted([*shares[0], *shares[1]]) == sorted(decoys)
     with Detector() as detector:

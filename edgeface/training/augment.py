@@ -52,6 +52,18 @@ class Views:
     """The share of views whose light and sharpness are changed."""
 
 
+@dataclass(frozen=True)
+class _Harshness:
+    dim_share: float
+    least_gain: float
+    dim_grain: float
+    blurred_share: float
+
+
+# A view that is alone in its crop has larger targets, which can still be seen under harsher changes.
+_ALONE, _IN_MOSAIC = _Harshness(0.14, 0.1, 6, 0.14), _Harshness(0.035, 0.2, 4, 0.07)
+
+
 def crop_multiple(spec: ModelSpec) -> int:
     """Every network goes down to stride 32, even if its anchors do not."""
     return max(spec.layout.alignment, 32)
@@ -160,25 +172,27 @@ class Batches:
         return np.column_stack([linear, np.array(tile) / 2 - linear @ centre])
 
     def _degrade(self, view: Pixels, alone: bool, dice: random.Random) -> np.typing.NDArray[np.generic]:
-        """What a kiosk's camera does: colour casts, infrared, dim light, backlight, motion blur and noise.
-
-        A view that is alone in its crop has larger targets, which can still be seen under harsher changes.
-        """
+        """What a kiosk's camera does: colour casts, infrared, dim light, backlight, motion blur and noise."""
+        harshness = _ALONE if alone else _IN_MOSAIC
         saturation, grey = dice.uniform(0.6, 1.4), _GREY
         casts = np.array([dice.uniform(0.88, 1.12) for _ in range(3)])
         if dice.random() < 0.08:
             saturation, grey, casts = 0.0, dice.choice((_GREY, _INFRARED)), np.ones(3)
         gain, offset = _log_uniform(dice, 0.7, 1.35), dice.uniform(-20, 20)
         grain = dice.uniform(2, 12) if dice.random() < 0.08 else 0
-        if dice.random() < (0.14 if alone else 0.035):  # dim, but the sensor's noise does not dim with it
-            gain, offset, grain = _log_uniform(dice, 0.1 if alone else 0.2, 0.55), 0, dice.uniform(0, 6 if alone else 4)
+        if dice.random() < harshness.dim_share:  # dim, but the sensor's noise does not dim with it
+            gain, offset, grain = (
+                _log_uniform(dice, harshness.least_gain, 0.55),
+                0,
+                dice.uniform(0, harshness.dim_grain),
+            )
         elif dice.random() < 0.035:  # washed out by a light behind the visitor
             gain, offset, grain = dice.uniform(0.2, 0.55), dice.uniform(20, 110), grain / 2
         mixing = (saturation * np.eye(3) + (1 - saturation) * grey) * casts[:, None] * gain
         result = cv2.transform(view, np.column_stack([mixing, np.full(3, offset)]))
         if dice.random() < 0.1:  # a high gamma darkens visitors under a bright background
             result = cv2.LUT(result, (255 * np.linspace(0, 1, 256) ** _log_uniform(dice, 0.55, 2.4)).astype(np.uint8))
-        if dice.random() < (0.14 if alone else 0.07):
+        if dice.random() < harshness.blurred_share:
             length = dice.randrange(3, max(len(view) // 16, 4), 2) if alone else dice.choice((3, 3, 5, 7))
             result = cv2.blur(result, dice.choice(((length, 1), (1, length), (3, 3))))
         if grain:

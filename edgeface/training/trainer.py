@@ -18,6 +18,7 @@ from pathlib import Path
 import cv2
 import torch
 from torch import Tensor, distributed, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
@@ -70,6 +71,7 @@ class Trainer:
         self._start = _starting_point(run.recipe)
         self._network = self._start.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self._network).eval().requires_grad_(False)
+        self._averaged = _floats_of(self._average), _floats_of(self._network)
         _freeze(self._network.train(), run.recipe)
         self._optimizer = OPTIMIZERS[run.recipe.optimizer](self._network, run.recipe.decay, run.recipe.backbone_share)
         self._loss = LOSSES[run.recipe.loss](self._start.spec.layout, self._device)
@@ -83,12 +85,12 @@ class Trainer:
         """Train to the end of the budget, from the last save if there is one. Gives the checkpoint's path."""
         try:
             with claimed(self._run.folder, self._rank):
-                first = copy.deepcopy(self._average)  # a resumed run must seek its decoys with the same weights
-                if self._state_file.exists():
-                    self._resume()
-                elif self._rank == 0:
+                if not self._state_file.exists() and self._rank == 0:
                     self._begin()
-                batches = self._batches(first)
+                saved = self._read_state()
+                batches = self._batches()  # with the starting weights, so that a resumed run has the same decoys
+                if saved:
+                    self._restore(saved)
                 self._loop(self._runnable(), batches)
         finally:
             if distributed.is_initialized():
@@ -148,10 +150,10 @@ class Trainer:
                 validating += due * (saved - now)
         bar.close()
 
-    def _batches(self, first: nn.Module) -> Batches:
+    def _batches(self) -> Batches:
         recipe, spec = self._recipe, self._start.spec
         wanted = recipe.start and recipe.views.decoys
-        decoys = find_decoys(first, spec, self._store, self._rank, self._ranks) if wanted else None
+        decoys = find_decoys(self._average, spec, self._store, self._rank, self._ranks) if wanted else None
         return Batches(self._store, recipe.crop, recipe.batch, spec, self._run.seed, self._rank, recipe.views, decoys)
 
     def _loaded(self, batches: Batches) -> Iterator[list[Tensor]]:
@@ -175,12 +177,7 @@ class Trainer:
             )
         self._optimizer.step(self._recipe.rate * self._optimizer.schedule(step, done))
         # The average follows about the last 2% of the steps, so it is sound in runs of any length.
-        with torch.no_grad():
-            for mean, current in zip(
-                self._average.state_dict().values(), self._network.state_dict().values(), strict=True
-            ):
-                if mean.is_floating_point():
-                    mean.lerp_(current, min(50 / (step + 1), 1))
+        get_ema_multi_avg_fn(max(1 - 50 / (step + 1), 0))(*self._averaged, step)  # type: ignore[no-untyped-call]
         return {name: value.detach() for name, value in losses.items()}
 
     def _done(self) -> float:
@@ -222,14 +219,21 @@ class Trainer:
             {"settings": json.dumps(self._settings), "progress": json.dumps(asdict(self._progress))},
         )
 
-    def _resume(self) -> None:
+    def _read_state(self) -> dict[str, Tensor]:
+        """Takes up the saved progress, and gives the tensors that go with it."""
+        if not self._state_file.exists():
+            return {}
         tensors, metadata = read_tensors(self._state_file)
         saved = json.loads(metadata["settings"])
         progress = _Progress(**json.loads(metadata["progress"]))
         if not progress.step:  # nothing to keep, so the settings are free to change
-            return
+            return {}
         changed = [name for name, value in saved.items() if not _agrees(value, self._settings.get(name))]
         require_same_run(self._run.folder, changed)
+        self._progress = progress
+        return tensors
+
+    def _restore(self, tensors: dict[str, Tensor]) -> None:
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             part, _, name = key.partition("/")
@@ -237,7 +241,6 @@ class Trainer:
         self._network.load_state_dict(parts["network"])
         self._average.load_state_dict(parts["average"])
         self._optimizer.restore(parts["optimizer"])
-        self._progress = progress
 
 
 def _starting_point(recipe: Recipe) -> Checkpoint:
@@ -253,6 +256,10 @@ def _starting_point(recipe: Recipe) -> Checkpoint:
         network.load_state_dict(start.network.state_dict(), strict=False)
         start = replace(start, network=network, architecture=architecture)
     return replace(start, spec=replace(start.spec, size=recipe.size or start.spec.size))
+
+
+def _floats_of(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
 
 
 def _freeze(network: nn.Module, recipe: Recipe) -> None:
