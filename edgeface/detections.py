@@ -19,6 +19,7 @@ from .spec import MAX_SIZE, Layout
 if TYPE_CHECKING:
     from .images import Image
 
+MASKED_FROM = 0.5
 # Where ArcFace's 112-pixel crop has the five landmarks, as x + yj.
 _RECOGNISER_POINTS = np.array([38.29 + 51.70j, 73.53 + 51.50j, 56.03 + 71.74j, 41.55 + 92.37j, 70.73 + 92.20j])
 
@@ -37,7 +38,7 @@ class Detection:
 
     @property
     def wears_mask(self) -> bool | None:
-        return None if self.masked is None else self.masked >= 0.5
+        return None if self.masked is None else self.masked >= MASKED_FROM
 
     def aligned_crop(self, image: Image, size: int = 112) -> Pixels:
         """The face, upright and in the position that ArcFace-style recognisers expect, in the image's channel order."""

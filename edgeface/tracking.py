@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ._kernels import tracking as kernel
 from .arrays import SCORE, Floats, Pixels, sides
-from .detections import Detection, Detections
+from .detections import MASKED_FROM, Detection, Detections
 from .errors import OptionError
 from .images import Frame
 
@@ -213,9 +213,9 @@ class Tracker:
             if visit.presence < self.arrive_after:
                 return None
             self._arrivals += 1
-            visit.id, visit.mask_state = self._arrivals, None if visit.masked is None else visit.masked >= 0.5
+            visit.id, visit.mask_state = self._arrivals, None if visit.masked is None else visit.masked >= MASKED_FROM
             return "arrived"
-        if visit.masked is None or (0.5 - visit.masked if visit.mask_state else visit.masked - 0.5) < _MASK_MARGIN:
+        if visit.masked is None or (visit.masked - MASKED_FROM) * (-1 if visit.mask_state else 1) < _MASK_MARGIN:
             visit.mask_doubt = 0.0
             return None
         visit.mask_doubt += elapsed
