@@ -8,7 +8,7 @@ from support import shared
 
 from edgeface import Detections
 from edgeface.arrays import pairwise_iou
-from edgeface.evaluation.datasets import Label, LabelledPicture
+from edgeface.evaluation.datasets import Label, LabelledPicture, read_dataset
 from edgeface.evaluation.metrics import Tally
 from edgeface.evaluation.protocols import ellipse_iou, score
 
@@ -74,6 +74,23 @@ def test_landmark_error_is_over_the_distance_between_the_eyes():
     found = Detections(picture.boxes, np.float32([1]), points[None] + (3, 4))
     figures = score("mtfl", [(picture, found), (picture, found[:0])], {"face": "face"}, "face", 0.5).figures
     assert (figures["mean landmark error"], figures["faces with landmarks found"]) == (12.5, 50)
+
+
+def test_faces_with_glasses_are_also_scored_apart_at_the_threshold(tmp_path, photo):
+    for name in "abc":
+        cv2.imwrite(str(tmp_path / f"{name}.png"), photo[:128, :128])
+    rows = [
+        f"{name}.png 30 70 50 35 65 40 40 60 80 80 1 1 {glasses} 1" for name, glasses in zip("abc", "121", strict=True)
+    ]
+    (tmp_path / "testing.txt").write_text("\n".join(rows))
+    results = [
+        (picture, Detections(picture.boxes, np.float32([strength]), picture.landmarks + np.float32([0, off])))
+        for picture, strength, off in zip(read_dataset(tmp_path).pictures, (0.9, 0.9, 0.3), (4, 8, 12), strict=True)
+    ]
+    figures = score("mtfl", results, {"face": "face"}, "face", 0.5).figures
+    assert figures["mean landmark error"] == pytest.approx(20)
+    assert figures["with glasses, at 0.5: faces with landmarks found"] == 50
+    assert figures["with glasses, at 0.5: mean landmark error"] == pytest.approx(10)
 
 
 def test_the_miss_rate_matches_the_reference():

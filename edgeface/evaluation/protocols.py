@@ -14,7 +14,7 @@ from ..errors import DataError
 from . import caltech
 from .classes import FACE_MEANINGS, resolve_classes
 from .datasets import FORMS, Dataset, LabelledPicture
-from .datasets.faces import WIDER_SUBSETS
+from .datasets.faces import GLASSES, WIDER_SUBSETS
 from .metrics import Curve, Tally
 
 Results = Sequence[tuple[LabelledPicture, Detections]]
@@ -66,7 +66,7 @@ def score(form: str, results: Results, meanings: Mapping[str, str], task: str, t
     if form == "fddb":
         return _fddb(results)
     if form == "mtfl":
-        return _landmarks(results)
+        return _mtfl(results, threshold)
     if task == "person":
         return _people(form, results, meanings)
     if task == "face" and not set(FACE_MEANINGS) & set(meanings.values()):
@@ -141,6 +141,15 @@ def ellipse_iou(boxes: Floats, ellipses: Floats) -> Floats:
         axis=2
     )
     return np.asarray(shared / (areas(boxes)[:, None] + np.pi * ellipses[:, 0] * ellipses[:, 1] - shared), np.float32)
+
+
+def _mtfl(results: Results, threshold: float) -> Scores:
+    scores = _landmarks(results)
+    wearers = [(p, found[found.scores >= threshold]) for p, found in results if GLASSES in p.labels[0].subsets]
+    if wearers:
+        figures = _landmarks(wearers).figures
+        scores.figures.update({f"with glasses, at {threshold:g}: {name}": value for name, value in figures.items()})
+    return scores
 
 
 def _landmarks(results: Results) -> Scores:

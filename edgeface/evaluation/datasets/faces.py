@@ -11,7 +11,8 @@ from ...errors import DataError
 from .labels import Label, LabelledPicture, PictureIndex, read_blocks, read_lines
 
 WIDER_SUBSETS = ("easy", "medium", "hard")
-_WIDER_INVALID = 7
+GLASSES = "glasses"
+_WIDER_INVALID, _MTFL_GLASSES = 7, 12
 
 
 def read_wider_text(path: Path, index: PictureIndex) -> list[LabelledPicture]:
@@ -67,8 +68,10 @@ def read_mtfl(path: Path, index: PictureIndex) -> list[LabelledPicture]:
     """MTFL has no boxes, so each is a rough square around the landmarks."""
     pictures = []
     for line in read_lines(path):
-        points = np.array(line.numbers("a picture's name, five x and five y", 10, skip=1)[:10]).reshape(2, 5).T
+        values = line.numbers("a picture's name, five x and five y", 10, skip=1)
+        points = np.array(values[:10]).reshape(2, 5).T
+        subsets = frozenset([GLASSES] if values[_MTFL_GLASSES : _MTFL_GLASSES + 1] == [1] else [])
         centre, half = points.mean(axis=0), 1.15 * np.ptp(points, axis=0).max()
-        label = Label([*(centre - half), *(centre + half)], landmarks=points.ravel().tolist())
+        label = Label([*(centre - half), *(centre + half)], landmarks=points.ravel().tolist(), subsets=subsets)
         pictures.append((line.text.split()[0], [label]))
     return index.attach(pictures, path)

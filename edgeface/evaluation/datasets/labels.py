@@ -30,7 +30,7 @@ class Label:
     landmarks: Sequence[float] | None = None
     """x and y of the five landmarks in turn."""
     subsets: frozenset[str] = frozenset()
-    """WIDER's easy, medium and hard."""
+    """WIDER's easy, medium and hard, or MTFL's glasses."""
     ellipse: Sequence[float] | None = None
     """FDDB's major radius, minor radius, angle, x and y."""
 
