@@ -244,14 +244,12 @@ class Trainer:
 
 
 def _starting_point(recipe: Recipe) -> Checkpoint:
-    if recipe.start is not None:
-        start = Checkpoint.read(recipe.start)
-    else:
-        start = Checkpoint(
-            build_network(recipe.architecture, recipe.spec.layout, True), recipe.architecture, recipe.spec
-        )
-    if recipe.attention not in (None, start.architecture.attention):
-        architecture = replace(start.architecture, attention=recipe.attention or ())
+    stored = None if recipe.start is None else Checkpoint.read(recipe.start)
+    architecture = (stored or recipe).architecture
+    if recipe.attention is not None:
+        architecture = replace(architecture, attention=recipe.attention)
+    start = stored or Checkpoint(build_network(architecture, recipe.spec.layout, True), architecture, recipe.spec)
+    if architecture != start.architecture:
         network = build_network(architecture, start.spec.layout)
         network.load_state_dict(start.network.state_dict(), strict=False)
         start = replace(start, network=network, architecture=architecture)
