@@ -20,7 +20,7 @@ bench=(edgeface bench --backend tensorrt)
 check "The machine" edgeface doctor
 check "An engine builds" edgeface build --precision fp16
 if [ $status = 0 ]; then
-    check "Engines against the CPU" pytest -m gpu "$root/tests/test_gpu.py"
+    check "Engines against the CPU, and training" pytest -m gpu "$root/tests/test_gpu.py"
     check "Precisions" "${bench[@]}" --compare precision fp16 int8 fp32 --out "$out/precisions"
     check "Memory and resizing" "${bench[@]}" --compare frames 640x480 1920x1080 \
         --compare memory copy mapped --compare resize cpu gpu --out "$out/transfers"

@@ -1,11 +1,11 @@
-"""Real engines on a real GPU, against the CPU. Run them with `pytest -m gpu`."""
+"""Real engines against the CPU, and training, on a real GPU. Run them with `pytest -m gpu`."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import pytest
-from support import assert_finds_the_face, assert_same, run_python
+from support import assert_finds_the_face, assert_same, run_python, write_labelled_set
 
 from edgeface import Detector
 from edgeface.backends.base import MEMORIES, RESIZERS
@@ -64,3 +64,21 @@ def test_exit_is_clean_without_close(engines):
     out, errors = run_python(code, EDGEFACE_CACHE=engines)
     assert out == "1\n"
     assert "PyCUDA" not in errors
+
+
+def test_fine_tuning_on_the_gpu_resumes_and_keeps_the_face(cli, photo, tmp_path):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA build of PyTorch")
+    from edgeface.converters import export
+
+    data, run = write_labelled_set(tmp_path / "set", photo), tmp_path / "run"
+    torch.cuda.reset_peak_memory_stats()
+    for epochs in (2, 4):
+        status, _, errors = cli(
+            "train", "face-finetune", "--data", data, "--out", run, "--epochs", epochs, "--batch", 2
+        )
+        assert status == 0, errors
+    assert torch.cuda.max_memory_allocated() > 10e6
+    tuned = export(run / "model.safetensors", tmp_path / "model.onnx", calibrate=data)
+    assert_finds_the_face(Detector(tuned.path, "cpu").detect(photo))
