@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # ONNX Runtime's wheels report to Microsoft and store a device id, unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.3.2"
+__version__ = "0.3.3"
 __all__ = [
     "NMS",
     "SAMPLE_PHOTO",

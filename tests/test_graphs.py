@@ -16,7 +16,7 @@ from edgeface.backends.tensorrt.builder import build_plan
 from edgeface.backends.tensorrt.library import RTX, load_library
 from edgeface.graphs import derive
 from edgeface.graphs.half import convert_to_half
-from edgeface.graphs.int8 import quantize_for_cpu
+from edgeface.graphs.int8 import _round_keeping_sums, quantize_for_cpu
 from edgeface.graphs.patches import take_patches
 from edgeface.graphs.topology import Topology
 from edgeface.images import Frame
@@ -94,6 +94,18 @@ def test_tensorrts_int8_graph_follows_its_rules():
     assert not any(flag for layer in [stem, *nodes(model, "Gemm")] for flag in dequantized(layer))
     residuals = [add for add in nodes(model, "Add") if any(topology.producer[n].op_type == "Conv" for n in add.input)]
     assert residuals and all(sum(dequantized(add)) == 1 for add in residuals)
+
+
+@pytest.mark.parametrize("shape", [(8, 16, 9), (8, 1, 25), (8, 40, 1)])
+def test_rounded_weights_keep_their_sums_and_their_zeros(shape):
+    dice = np.random.default_rng(0)
+    steps = dice.uniform(-127, 127, shape) * (dice.random(shape) < 0.8)
+    whole = _round_keeping_sums(steps)
+    errors = whole - steps
+    assert (whole == np.rint(whole)).all() and not whole[steps == 0].any()
+    assert np.abs(errors).max() < 1
+    assert np.abs(errors.sum(axis=2)).max() < 1
+    assert np.abs(errors.sum(axis=(1, 2))).max() <= 0.5
 
 
 def test_this_processor_does_not_saturate_at_its_weight_limit():

@@ -156,9 +156,10 @@ def _quantize_parameters(
     bias = topology.constant(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weights), np.float32)
     # A dead channel has a tiny weight scale, at which its bias would overflow int32.
     scales = np.maximum(_channel_scales(weights, limit), np.abs(bias) / input_scale / np.float32(2**30))
-    whole_weights = _round_keeping_sums(weights.reshape(len(weights), -1) / scales[:, None], limit).reshape(
-        weights.shape
-    )
+    # A stem's kernels are laid out in several ways, which must all round alike.
+    inputs = 1 if topology.holds_pixels(conv.input[0]) else weights.shape[1]
+    steps = weights.reshape(len(weights), inputs, -1).astype(np.float64) / scales[:, None, None]
+    whole_weights = _round_keeping_sums(steps).clip(-limit, limit).astype(np.int8).reshape(weights.shape)
     whole_bias = np.rint(bias / (scales * input_scale)).astype(np.int32)
     name = conv.output[0]
     conv.input[1:] = [
@@ -169,13 +170,19 @@ def _quantize_parameters(
     ]
 
 
-def _round_keeping_sums(rows: NDArray[np.floating[Any]], limit: int) -> NDArray[np.int8]:
-    """Round so that each row keeps its sum: inputs are mostly positive, so a drift there acts as a bias."""
+def _round_keeping_sums(kernels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Round (outputs, inputs, taps) so that each output keeps its sum, and each kernel does to within a step.
+
+    Inputs are mostly positive and neighbouring cells are alike, so errors that cancel in those sums cancel in results.
+    """
+    kernel_sums = kernels.sum(axis=2)
+    return _round_to_sums(kernels, _round_to_sums(kernel_sums, np.rint(kernel_sums.sum(axis=1))))
+
+
+def _round_to_sums(rows: NDArray[np.float64], sums: NDArray[np.float64]) -> NDArray[np.float64]:
     floors = np.floor(rows)
-    fractions = rows - floors
-    ranks = np.argsort(np.argsort(-fractions, axis=1), axis=1)
-    rounded = floors + (ranks < np.rint(fractions.sum(axis=1, keepdims=True)))
-    return np.asarray(np.clip(rounded, -limit, limit), np.int8)
+    ranks = np.argsort(np.argsort(floors - rows))
+    return np.asarray(floors + (ranks < (sums - floors.sum(axis=-1))[..., None]))
 
 
 class _Editor:
