@@ -21,7 +21,7 @@ from edgeface.images import Frame
 from edgeface.model import Model, locate
 from edgeface.spec import OPSET, PRECISIONS, Layout, ModelSpec
 
-from .calibration import choose_ranges, read_frames
+from .calibration import balance_channels, choose_ranges, read_frames
 from .onnx_importers import import_onnx
 from .preprocessing import Normalisation
 from .source import Source
@@ -115,6 +115,7 @@ def _convert(source: Source, name: str, out: Path, precision: str, calibrate: Pa
     if calibrate is not None:
         pictures = read_frames(Path(calibrate), geometry)
         frames += pictures[:: max(len(pictures) // _CALIBRATION_FRAMES_COMPARED, 1)]
+        balance_channels(graph, spec, pictures, geometry)
         cpu_precision = "fp32" if _starts_depthwise(graph) else "int8"
         spec = replace(spec, ranges=choose_ranges(graph, spec, pictures, geometry), cpu_precision=cpu_precision)
     model = Model(name, spec, serialize(graph, spec))

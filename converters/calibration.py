@@ -25,6 +25,8 @@ from edgeface.model import Model
 from edgeface.spec import INPUT, ModelSpec
 from edgeface.windows.scanner import Sheets
 
+from .balancing import balance
+
 MAX_FRAMES = 200
 _TRIAL_FRAMES = 50
 _RARE, _SAMPLES = 5e-5, 500_000  # of each activation's values
@@ -44,6 +46,16 @@ def read_frames(path: Path, geometry: Geometry) -> list[Frame]:
     if not frames:
         raise ImageError(f"{path} has no readable frames to calibrate on; give a folder of pictures, or a video")
     return frames
+
+
+def balance_channels(model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry) -> None:
+    """Rewrites the weights, so it comes before the ranges are measured."""
+    peaks: dict[str, Floats] = {}
+    for activations in _activations(model, spec, frames, geometry):
+        for name, activation in activations.items():
+            by_channel = np.atleast_2d(activation).swapaxes(0, 1)
+            peaks[name] = np.maximum(peaks.get(name, 0), np.abs(by_channel).reshape(len(by_channel), -1).max(axis=1))
+    balance(model, peaks)
 
 
 def choose_ranges(
@@ -71,16 +83,11 @@ def _measure_ranges(
 ) -> list[dict[str, tuple[float, float]]]:
     """Each activation's whole range, its range without the rarest values, and the one halfway between."""
     names = tensors_to_calibrate(model)
-    if not names:
-        raise ConversionError("the network has no inner convolution to quantise; export it without calibration")
-    tapped = copy.deepcopy(model)
-    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = make_session(tapped.SerializeToString())
     lows, highs = np.zeros(len(names)), np.zeros(len(names))
     samples: list[list[Floats]] = [[] for _ in names]
     dice, count = np.random.default_rng(0), _SAMPLES // len(frames)
-    for pixels in _inputs(spec, frames, geometry):
-        activations = session.run(names, {INPUT: pixels})
+    for named in _activations(model, spec, frames, geometry):
+        activations = named.values()
         lows = np.minimum(lows, [activation.min() for activation in activations])
         highs = np.maximum(highs, [activation.max() for activation in activations])
         for kept, activation in zip(samples, activations, strict=True):
@@ -91,6 +98,20 @@ def _measure_ranges(
         {name: (float(low), float(high)) for name, (low, high) in zip(names, bounds, strict=True)}
         for bounds in (whole, trimmed, (whole + trimmed) / 2)
     ]
+
+
+def _activations(
+    model: onnx.ModelProto, spec: ModelSpec, frames: list[Frame], geometry: Geometry
+) -> Iterator[dict[str, Floats]]:
+    """The tensors that INT8 rounds, for each input in turn."""
+    names = tensors_to_calibrate(model)
+    if not names:
+        raise ConversionError("the network has no inner convolution to quantise; export it without calibration")
+    tapped = copy.deepcopy(model)
+    tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = make_session(tapped.SerializeToString())
+    for pixels in _inputs(spec, frames, geometry):
+        yield dict(zip(names, session.run(names, {INPUT: pixels}), strict=True))
 
 
 def _inputs(spec: ModelSpec, frames: list[Frame], geometry: Geometry) -> Iterator[Pixels]:
