@@ -14,7 +14,7 @@ import onnx
 from contestants import Contestant, Rival, through_edgeface
 from customary import HARD_IOU, letterbox, opencv_nms
 
-from edgeface import NMS, Detections
+from edgeface import NMS, Detections, __version__
 from edgeface.arrays import Pixels
 from edgeface.geometry import Geometry
 from edgeface.model import Model
@@ -54,11 +54,12 @@ def on_opencv(peers: Path) -> Contestant:
 
 
 def imported(name: str, peers: Path, folder: Path, calibration: Path | None) -> list[Contestant]:
-    """A rival's network in our pipeline, with its own NMS. The import is kept in `folder`, and used again."""
-    path = folder / NETWORKS[name][0]
+    """A rival's network in our pipeline, with its own NMS. `folder` keeps the import until edgeface changes."""
+    file = NETWORKS[name][0]
+    path = folder / f"{__version__}-{file}"
     if not path.exists() or (calibration and not Model.open(path).spec.ranges):
         with redirect_stdout(sys.stderr):
-            export(peers / path.name, path, calibrate=calibration)
+            export(peers / file, path, calibrate=calibration)
     return [
         through_edgeface(f"{name}, through edgeface", path, "cpu", precision, NMS("hard", HARD_IOU))
         for precision in (("fp32", "int8") if Model.open(path).spec.ranges else ("fp32",))
