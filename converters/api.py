@@ -179,6 +179,6 @@ def _simplify(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _starts_depthwise(model: onnx.ModelProto) -> bool:
-    """Networks with depthwise layers on their largest maps are slower in INT8 than in FP32 on ONNX Runtime."""
+    """Networks with depthwise layers on their largest maps gain little or lose in INT8 on ONNX Runtime."""
     first = [node for node in model.graph.node if node.op_type == "Conv"][:_EARLY_LAYERS]
     return any(attribute.name == "group" and attribute.i > 1 for node in first for attribute in node.attribute)
