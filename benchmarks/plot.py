@@ -18,7 +18,9 @@ def draw(path: Path, title: str, points: Sequence[tuple[str, float, Accuracy]]) 
     axes = figure.add_subplot()
     means = [fmean(accuracy.figures.values()) for _, _, accuracy in points]
     for index, ((name, ms, accuracy), mean) in enumerate(zip(points, means, strict=True)):
-        colour, above = _THEIRS if index else _OURS, index % 2 == 1
+        # A label faces away from the point that is nearest in time, so that the two do not collide.
+        others = [(abs(point[1] - ms), means[other]) for other, point in enumerate(points) if other != index]
+        colour, above = _THEIRS if index else _OURS, mean > min(others, default=(0, 0))[1]
         axes.plot(ms, mean, "o", color=colour, markersize=9)
         axes.annotate(
             f"{name}\n{ms:.2f} ms; {accuracy}",
