@@ -16,7 +16,7 @@ from edgeface.errors import ConversionError, ModelError, OptionError, explained_
 from edgeface.files import same_file, write_atomically
 from edgeface.geometry import Geometry
 from edgeface.graphs import derive, serialize
-from edgeface.graphs.topology import drop_unused
+from edgeface.graphs.topology import drop_unused, settings_of
 from edgeface.images import Frame
 from edgeface.model import Model, locate
 from edgeface.spec import OPSET, PRECISIONS, Layout, ModelSpec
@@ -181,4 +181,4 @@ def _simplify(model: onnx.ModelProto) -> onnx.ModelProto:
 def _starts_depthwise(model: onnx.ModelProto) -> bool:
     """Networks with depthwise layers on their largest maps gain little or lose in INT8 on ONNX Runtime."""
     first = [node for node in model.graph.node if node.op_type == "Conv"][:_EARLY_LAYERS]
-    return any(attribute.name == "group" and attribute.i > 1 for node in first for attribute in node.attribute)
+    return any(settings_of(node).get("group", 1) > 1 for node in first)

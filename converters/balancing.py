@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from edgeface.arrays import Floats
-from edgeface.graphs.topology import Topology, drop_unused
+from edgeface.graphs.topology import Topology, drop_unused, settings_of
 
 _QUIETEST = 1 / 64  # of the loudest; a channel that is silent in these pictures may be loud in others
 _PASSING_INPUTS = {"Relu": 1, "LeakyRelu": 1, "MaxPool": 1, "Resize": 1, "Add": 2}
@@ -94,7 +93,7 @@ def _bundle(start: str, channels: int, topology: Topology) -> _Bundle | None:
         writer = topology.producer.get(name)
         if writer is None:
             return None
-        if _is_layer(writer, "Conv", topology) and topology.constants[writer.input[1]].dims[0] == channels:
+        if topology.is_layer(writer, "Conv") and topology.constants[writer.input[1]].dims[0] == channels:
             bundle.writers.append(writer)
         elif passed := _passed(writer):
             waiting += passed
@@ -118,22 +117,14 @@ def _passed(node: onnx.NodeProto) -> list[str]:
 def _layer_reading(node: onnx.NodeProto, channels: int, topology: Topology) -> onnx.NodeProto | None:
     """The convolution that this is, or the dense layer that it leads to with a row for each cell."""
     kind = "Conv"
-    if _setting(node, "perm") == [0, 2, 3, 1]:
+    if settings_of(node).get("perm") == [0, 2, 3, 1]:
         for kind in ("Reshape", "Gemm"):
             readers = topology.consumers[node.output[0]]
             if [reader.op_type for reader in readers] != [kind]:
                 return None
             node = readers[0]
-        if _setting(node, "transA") or not _setting(node, "transB"):
+        if settings_of(node).get("transA") or not settings_of(node).get("transB"):
             return None
-    if not _is_layer(node, kind, topology):
+    if not topology.is_layer(node, kind):
         return None
-    return node if topology.constants[node.input[1]].dims[1] * (_setting(node, "group") or 1) == channels else None
-
-
-def _is_layer(node: onnx.NodeProto, kind: str, topology: Topology) -> bool:
-    return node.op_type == kind and all(name in topology.constants for name in node.input[1:])
-
-
-def _setting(node: onnx.NodeProto, name: str) -> Any:
-    return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), None)
+    return node if topology.constants[node.input[1]].dims[1] * settings_of(node).get("group", 1) == channels else None

@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
-from .topology import Topology, drop_unused
+from .topology import Topology, drop_unused, settings_of
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -97,13 +97,7 @@ def quantize_for_cpu(model: onnx.ModelProto, ranges: Ranges, weight_limit: int) 
 def _convolutions(topology: Topology) -> list[onnx.NodeProto]:
     """Every convolution but the heads' last, whose boxes would suffer from rounding."""
     inner = topology.before_last_layers()
-    return [
-        node
-        for node in topology.nodes
-        if node.op_type == "Conv"
-        and node.output[0] in inner
-        and all(name in topology.constants for name in node.input[1:])
-    ]
+    return [node for node in topology.nodes if topology.is_layer(node, "Conv") and node.output[0] in inner]
 
 
 def _additions(topology: Topology) -> list[onnx.NodeProto]:
@@ -119,7 +113,7 @@ def _additions(topology: Topology) -> list[onnx.NodeProto]:
 
 
 def _doubles_by_repeating(node: onnx.NodeProto, topology: Topology) -> bool:
-    settings = {attribute.name: attribute.s for attribute in node.attribute}
+    settings = settings_of(node)
     return (
         (settings.get("mode"), settings.get("coordinate_transformation_mode"), settings.get("nearest_mode"))
         == (b"nearest", b"asymmetric", b"floor")

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from .._kernels.pixels import PATCH_SIDE
 from ..backends.cpu import PATCHES, make_session
 from ..spec import INPUT
-from .topology import Topology, drop_unused
+from .topology import Topology, drop_unused, settings_of
 
 
 def take_patches(model: onnx.ModelProto, alignment: int) -> None:
@@ -37,7 +37,7 @@ def _reads_patches(conv: onnx.NodeProto, topology: Topology, model: onnx.ModelPr
     if not topology.holds_pixels(conv.input[0]) or conv.input[1] not in topology.constants:
         return False
     _, channels, *kernel = topology.constants[conv.input[1]].dims
-    settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in conv.attribute}
+    settings = settings_of(conv)
     if not (
         len(kernel) == 2
         and (kernel[0], kernel[1] * channels) == (PATCH_SIDE, PATCH_SIDE * 3)

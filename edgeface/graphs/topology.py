@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 LAYERS = {"Conv", "Gemm", "MatMul"}
 _REARRANGING = {"Cast", "Reshape", "Transpose"}
@@ -32,6 +33,10 @@ class Topology:
     def constant(self, name: str) -> NDArray[np.float32]:
         return numpy_helper.to_array(self.constants[name])
 
+    def is_layer(self, node: onnx.NodeProto, kind: str) -> bool:
+        """Whether the node is of this kind, with constant weights."""
+        return node.op_type == kind and all(name in self.constants for name in node.input[1:])
+
     def before_last_layers(self) -> set[str]:
         """The tensors that still have a layer with weights ahead of them."""
         tensors: set[str] = set()
@@ -50,6 +55,10 @@ class Topology:
         while name in self.producer and self.producer[name].op_type in _REARRANGING:
             name = self.producer[name].input[0]
         return name in self._inputs
+
+
+def settings_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:
